@@ -1,0 +1,18 @@
+"""ResNet-34 on PlantVillage from scratch: the AlexNet recipe at ten times the rate.
+
+    python launch.py --config configs/plantvillage_resnet34.py [--config.data.path=DIR]
+
+With no path, it downloads the authors' release. Published: F-score 0.99 on the challenge's own
+test set. What has been measured here is in docs/recipes.md.
+"""
+
+from ml_collections import ConfigDict
+
+import plantjax
+
+
+def get_config() -> ConfigDict:
+    config = plantjax.load_config("plantvillage_alexnet")
+    config.model.name = "resnet34"
+    config.optim.learning_rate = 0.1
+    return config

@@ -1,0 +1,163 @@
+"""Orbax checkpoints: the latest state, and the weights of the best epochs.
+
+Both are host arrays by name, so they open on any number and kind of device.
+"""
+
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+
+from plantjax import devices
+from plantjax.errors import UserError
+
+_TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
+
+
+def read_latest(folder: Path, template: Any) -> tuple[Any, dict[str, Any]] | None:
+    """The newest state, shaped like `template`, and the record that was saved with it."""
+    # Orbax writes under a longer name, and renames the folder once it is whole.
+    saved = [path for path in folder.glob("latest-*") if path.name.partition("-")[2].isdigit()]
+    return _read(max(saved), template) if saved else None
+
+
+def read_best(folder: Path, epoch: int, template: Any) -> Any:
+    return _read(folder / _best_name(epoch), template)[0]
+
+
+class Writer:
+    """Saves in the background. Only the leading process writes; it has a replica of everything."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unwritten: dict[int, Any] = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._write: Future[None] | None = None
+        self._last_start = time.monotonic()
+        self._last_seconds = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._thread:
+            self._wait()
+
+    def hold_best(self, epoch: int, weights: Any, best_epochs: Sequence[int]) -> None:
+        """If `epoch` is among the best, keeps a copy of its weights for the next save."""
+        self._unwritten = {e: held for e, held in self._unwritten.items() if e in best_epochs}
+        if epoch in best_epochs and devices.is_leader():
+            self._unwritten[epoch] = _snapshot(weights)
+
+    def is_due(self, interval_seconds: float) -> bool:
+        """Whether that long has passed since the last save, and the time budget allows another."""
+        if self._write and not self._write.done():
+            return False
+        self._wait()
+        waited = time.monotonic() - self._last_start
+        return waited >= max(interval_seconds, self._last_seconds / _TIME_BUDGET)
+
+    def save(self, step: int, state: Any, record: Mapping[str, Any], best: Sequence[int]) -> None:
+        """Writes the held weights and `state`, then removes all that `best` does not name."""
+        self._wait()
+        self._last_start = time.monotonic()
+        if devices.is_leader():
+            latest = f"latest-{step:010}"
+            # The best first, so that the latest never names one that is not on disk.
+            items = self._take_unwritten() | {latest: (_snapshot(state), record)}
+            self._write = self._thread.submit(
+                self._replace, items, {latest, *map(_best_name, best)}
+            )
+
+    def save_best(self) -> None:
+        """Writes the held weights alone, for a run that cannot go on."""
+        self._wait()
+        self._write_all(self._take_unwritten())
+
+    def _take_unwritten(self) -> dict[str, tuple[Any, Mapping[str, Any]]]:
+        held, self._unwritten = self._unwritten, {}
+        return {_best_name(epoch): (weights, {}) for epoch, weights in held.items()}
+
+    def _wait(self) -> None:
+        write, self._write = self._write, None
+        if write:
+            write.result()
+
+    def _write_all(self, items: dict[str, Any]) -> None:
+        try:
+            for name, (tree, record) in items.items():
+                arrays = dict(zip(_names(tree), jax.device_get(jax.tree.leaves(tree)), strict=True))
+                with _checkpointer() as checkpointer:
+                    checkpointer.save(
+                        self._folder / name, arrays, force=True, custom_metadata=record
+                    )
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise UserError(
+                f"Cannot write a checkpoint in {self._folder}: {error}\n"
+                "Make room there; the same command then resumes from the last one."
+            ) from error
+
+    def _replace(self, items: dict[str, Any], keep: set[str]) -> None:
+        self._write_all(items)
+        for path in self._folder.glob("*"):
+            if path.name.startswith(("best-", "latest-")) and path.name not in keep:
+                shutil.rmtree(path)
+        self._last_seconds = time.monotonic() - self._last_start
+
+
+def _best_name(epoch: int) -> str:
+    return f"best-{epoch:05}"
+
+
+def _snapshot(tree: Any) -> Any:
+    """A copy on one device, which outlives the next step's reuse of the original's memory."""
+    return _copy(jax.tree.map(lambda array: array.addressable_data(0), tree))
+
+
+@jax.jit
+def _copy(tree: Any) -> Any:
+    return jax.tree.map(jnp.copy, tree)
+
+
+def _names(tree: Any) -> list[str]:
+    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
+    return [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=jax.process_index(),
+        active_processes={jax.process_index()},
+        barrier_sync_key_prefix=str(jax.process_index()),
+    )
+    # Weights hardly compress, and trying takes most of a write's time.
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _read(path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
+    try:
+        with _checkpointer() as checkpointer:
+            arrays = checkpointer.restore(path)
+            record = checkpointer.metadata(path).custom_metadata
+    except Exception as error:  # Orbax and TensorStore have no error type in common.
+        raise UserError(
+            f"The checkpoint {path} is missing or damaged; restore it from a copy. "
+            f"({str(error)[:200]})"
+        ) from error
+    shapes, structure = jax.tree.flatten(template)
+    expected = {name: leaf.shape for name, leaf in zip(_names(template), shapes, strict=True)}
+    found = {name: np.shape(array) for name, array in arrays.items()}
+    if differing := sorted({name for name, _ in expected.items() ^ found.items()}):
+        raise UserError(
+            f"The checkpoint {path} does not fit the model, first at {differing[0]}. "
+            "If the model is your own, pass the config file as it was when it was trained."
+        )
+    return jax.tree.unflatten(structure, [arrays[name] for name in expected]), record

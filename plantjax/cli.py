@@ -1,0 +1,107 @@
+"""The command line: parse, call, and turn a user's mistake into a message."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from plantjax.errors import UserError, suggestion
+
+_OVERRIDE = "--config."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        from plantjax import commands  # After parsing, so that --help does not wait for JAX.
+
+        commands.run(args)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The same command resumes a run from its last checkpoint.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parsers = {
+        "train": _train_parser(),
+        "evaluate": _evaluate_parser(),
+        "predict": _predict_parser(),
+    }
+    command = argv.pop(0) if argv and not argv[0].startswith("-") else "train"
+    if command not in parsers:
+        raise UserError(f"There is no command {command}. {suggestion(command, parsers)}")
+    parser = parsers[command]
+    parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
+    overrides = _take_overrides(argv) if command == "train" else {}
+    return parser.parse_intermixed_args(
+        argv, argparse.Namespace(command=command, overrides=overrides)
+    )
+
+
+def _take_overrides(argv: list[str]) -> dict[str, str]:
+    """Removes each --config.KEY=VALUE, --config.KEY VALUE and bare --config.KEY, which is true."""
+    overrides = {}
+    i = 0
+    while i < len(argv):
+        if not argv[i].startswith(_OVERRIDE):
+            i += 1
+            continue
+        name, equals, value = argv.pop(i).removeprefix(_OVERRIDE).partition("=")
+        if not equals:
+            value = argv.pop(i) if i < len(argv) and not argv[i].startswith("--") else "true"
+        overrides[name] = value
+    return overrides
+
+
+def _train_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "plantjax",
+        usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
+        "       plantjax {evaluate,predict} RUN ...",
+        description="Train a plant-image model. The same command again resumes the run.",
+        epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
+        "docs/config.md lists them. Each other command has its own --help.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", required=True, help="a config file, or a shipped name: demo")
+    parser.add_argument("--workdir", metavar="RUN", help="the run folder; by default under runs/")
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument("--distributed", action="store_true", help="join as Slurm or MPI says")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or: process 0's address,")
+    hosts.add_argument("--processes", type=int, metavar="N", help="the number of processes,")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's, from 0")
+    return parser
+
+
+def _run_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"plantjax {command}", description=description, allow_abbrev=False
+    )
+    parser.add_argument("run", metavar="RUN", help="a finished run folder")
+    parser.add_argument("--split", choices=("val", "test"), help="take the run's own photos")
+    parser.add_argument("--config", help="the config file that defines the model, if it is yours")
+    return parser
+
+
+def _evaluate_parser() -> argparse.ArgumentParser:
+    parser = _run_parser("evaluate", "Score a run on its test split, or on other labelled photos.")
+    parser.add_argument(
+        "--data", metavar="DIR", help="labelled photos; with --split, a copy of the run's data"
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE.json", help="write the metrics here")
+    return parser
+
+
+def _predict_parser() -> argparse.ArgumentParser:
+    parser = _run_parser("predict", "Write a row for each photo.")
+    parser.add_argument("photos", nargs="*", metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("--data", metavar="DIR", help="with --split, a copy of the run's data")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    parser.add_argument(
+        "--submission", action="store_true", help="the challenge's format: a probability per class"
+    )
+    return parser

@@ -1,0 +1,1 @@
+"""The config: its keys (`schema`), its checks (`values`) and its files (`files`)."""

@@ -1,0 +1,74 @@
+"""Config files: Python modules with a `get_config()`."""
+
+import hashlib
+import os
+import re
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from plantjax.config import schema, values
+from plantjax.errors import UserError, suggestion
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def shipped() -> dict[str, Path]:
+    # A wheel holds the configs inside the package, a checkout beside it.
+    folder = next(f for f in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if f.is_dir())
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def find(name: str | os.PathLike[str]) -> Path:
+    """The file `name`, or the shipped config of that bare name."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if found := shipped().get(os.fspath(name).removesuffix(".py")):
+        return found
+    raise UserError(
+        f"There is no config file {name}, nor a shipped config of that name. "
+        + suggestion(path.stem, shipped())
+    )
+
+
+def load_config(name: str | os.PathLike[str]) -> ConfigDict:
+    """Runs a config file, given by path or by a shipped name, and returns its config."""
+    path = find(name)
+    try:
+        module = runpy.run_path(str(path))
+        config = module["get_config"]() if "get_config" in module else None
+    except UserError:
+        raise
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        line = f", line {frames[-1].lineno}" if frames else ""
+        raise UserError(f"{path}{line}: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict | Mapping):
+        raise UserError(
+            f"{path} needs a function get_config() that changes plantjax.default_config() "
+            "and returns it."
+        )
+    return ConfigDict(config, type_safe=False)
+
+
+def default_workdir(name: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Path:
+    """A folder under runs/ that the same command finds again, also on other hardware."""
+    keys = schema.keys()
+    telling = sorted(
+        (key, os.path.normpath(value) if key == "data.path" else value)
+        for key, value in values.checked(overrides).items()
+        if keys[key].role != "machine"
+    )
+    stem = find(name).stem
+    if not telling:
+        return Path("runs", stem)
+    words = "-".join(f"{key.split('.')[-1]}={Path(str(value)).name}" for key, value in telling)
+    readable = re.sub(r"[^\w.=-]+", "_", words, flags=re.ASCII)[:80]
+    return Path(
+        "runs", f"{stem}-{readable}-{hashlib.sha256(repr(telling).encode()).hexdigest()[:8]}"
+    )

@@ -1,0 +1,137 @@
+"""Every config key, with its default and meaning. docs/config.md is generated from here."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from plantjax.augment import AUGMENTATIONS
+from plantjax.models import MODELS
+from plantjax.preprocessing import VIEWS
+from plantjax.tasks import TASKS
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    default: bool | int | float | str  # Its type is the key's type.
+    meaning: str
+    choices: Collection[str] = ()
+    least: float = 0
+    most: float = math.inf
+    # "recipe" keys define the run. "data" keys say where to find the data, which a resume
+    # compares by content. "machine" keys change how it is computed, but not the result.
+    role: str = "recipe"
+
+
+def key(default: Any, meaning: str, **limits: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"key": Key(default, meaning, **limits)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    path: str = key(
+        "",
+        "A folder, a table, `tfds:NAME`, `release:plantvillage` or `generated:leaves`.",
+        role="data",
+    )
+    table: str = key(
+        "", "The table of photos, if it is not `labels.csv` in the folder.", role="data"
+    )
+    file_column: str = key("", "The table's column of files; empty finds it.", role="data")
+    target_column: str = key("", "The table's column of labels; empty finds it.", role="data")
+    split_column: str = key("", "The table's column of splits; empty takes `split`.", role="data")
+    groups: str = key(
+        "",
+        "What keeps photos on one side of a split: a table, a column, a pattern or a leaf map.",
+        role="data",
+    )
+    val_fraction: float = key(
+        0.1, "Share held out for validation, if the data has none.", least=0.001, most=0.5
+    )
+    test_fraction: float = key(0.1, "Share held out for testing, if the data has none.", most=0.5)
+    split_seed: int = key(0, "Seeds the split, so that repeats over `seed` share a test set.")
+    image_size: int = key(224, "Side of the model's square input, in pixels.", least=8, most=4096)
+    view_fraction: float = key(
+        0.875, "Share of a photo's short side that a view covers: 224 of 256.", least=0.1, most=1
+    )
+    test_views: str = key(
+        "centre", "Views averaged for test scores and predictions.", choices=VIEWS
+    )
+    augment_on: str = key(
+        "auto",
+        "Where augmentation runs; `auto` is the host on a CPU and the device on a GPU.",
+        choices=("auto", "host", "device"),
+        role="machine",
+    )
+    placement: str = key(
+        "auto",
+        "Whether photos stay on the device; `auto` keeps them on a GPU when they fit.",
+        choices=("auto", "resident", "streamed"),
+        role="machine",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    name: str = key("resnet18", "The architecture.", choices=MODELS)
+    pretrained: str = key(
+        "", "Must be empty: every model starts from random weights.", choices=("",)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Train:
+    epochs: int = key(90, "Passes over the training photos.", least=1)
+    batch_size: int = key(32, "Images per step, over all devices and hosts.", least=1)
+    precision: str = key(
+        "auto",
+        "What layers compute in; `auto` is bfloat16 on a GPU that has it.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    keep_best: int = key(3, "How many of the best epochs' weights to keep.", least=1)
+    devices: int = key(0, "Devices to use; 0 takes as many as are worthwhile.", role="machine")
+    checkpoint_seconds: float = key(300.0, "Time between saves within an epoch.", role="machine")
+    deterministic: bool = key(False, "Make GPU runs repeat exactly, but slower.", role="machine")
+    tensorboard: bool = key(False, "Write scalars to the run's `tensorboard/`.", role="machine")
+
+
+@dataclasses.dataclass(frozen=True)
+class Optim:
+    learning_rate: float = key(0.01, "SGD's rate after warm-up and before any decay.")
+    momentum: float = key(0.9, "SGD's momentum.", most=1)
+    nesterov: bool = key(True, "Use Nesterov's form of momentum.")
+    weight_decay: float = key(0.0, "L2 penalty on kernels; biases and BatchNorm are spared.")
+    warmup_epochs: float = key(0.0, "Epochs over which the rate rises linearly.")
+    decay_epochs: int = key(30, "Epochs between drops of the rate; 0 keeps it constant.")
+    decay_factor: float = key(0.1, "What each drop multiplies the rate by.", most=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    task: str = key("classify", "What the model predicts.", choices=TASKS)
+    seed: int = key(0, "Seeds weights, order, augmentation and dropout.", most=2**32 - 1)
+    data: Data
+    model: Model
+    train: Train
+    optim: Optim
+    augment: dict[str, float]  # A strength for each of AUGMENTATIONS.
+
+
+def keys() -> dict[str, Key]:
+    """Every key by its dotted name, with the augmentations that a config file has added."""
+    augment = {
+        f"augment.{name}": Key(
+            0.0, (inspect.getdoc(entry.apply) or "").partition("\n")[0], most=entry.strongest
+        )
+        for name, entry in AUGMENTATIONS.items()
+    }
+    return dict(_keys(Config, "")) | augment
+
+
+def _keys(section: Any, prefix: str) -> Iterator[tuple[str, Key]]:
+    for field in dataclasses.fields(section):
+        if field.metadata:
+            yield prefix + field.name, field.metadata["key"]
+        elif dataclasses.is_dataclass(field.type):
+            yield from _keys(field.type, f"{field.name}.")

@@ -1,0 +1,87 @@
+"""Turns what a user wrote into a checked `Config`, and compares two of them."""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
+
+from plantjax.config import schema
+from plantjax.config.schema import Config, Key
+from plantjax.errors import UserError, suggestion
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_TRUTH = {"true": True, "false": False, "1": True, "0": False}
+
+
+def default_config() -> ConfigDict:
+    """Every key at its default, for a config file to change."""
+    defaults = {name: key.default for name, key in schema.keys().items()}
+    # `resolve` checks types, and its messages name the key.
+    return ConfigDict(unflatten_dict(defaults, sep="."), type_safe=False)
+
+
+def resolve(
+    config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Checks nested values, with `overrides` by dotted name on top, and fills in the defaults."""
+    values = flatten_dict(ConfigDict(config).to_dict(), sep=".") | dict(overrides or {})
+    return restore(unflatten_dict(checked(values), sep="."))
+
+
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Values by dotted name, each converted to its key's type and within its limits."""
+    keys = schema.keys()
+    for name in values.keys() - keys:
+        section = [known for known in keys if known.split(".")[0] == name.split(".")[0]]
+        raise UserError(f"There is no config key {name}. {suggestion(name, section or keys)}")
+    return {name: _checked(name, value, keys[name]) for name, value in values.items()}
+
+
+def restore(values: Mapping[str, Any]) -> Config:
+    """A config from nested values that were checked before, such as a run folder's."""
+    fields = dict(values)
+    for field in dataclasses.fields(Config):
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            fields[field.name] = field.type(**values.get(field.name, {}))
+    fields["augment"] = default_config().augment.to_dict() | values.get("augment", {})
+    return Config(**fields)
+
+
+def recipe_changes(old: Config, new: Config) -> list[str]:
+    before, after = (flatten_dict(dataclasses.asdict(config), sep=".") for config in (old, new))
+    keys = schema.keys()
+    return [
+        f"{name}: was {before.get(name)!r}, is now {after.get(name)!r}"
+        for name in before | after
+        if before.get(name) != after.get(name) and (name not in keys or keys[name].role == "recipe")
+    ]
+
+
+def _checked(name: str, value: Any, key: Key) -> Any:
+    kind = type(key.default)
+    try:
+        value = _converted(value, kind)
+    except (ValueError, KeyError):
+        raise UserError(f"{name} takes {_KINDS[kind]}, not {value!r}.") from None
+    if key.choices and value not in key.choices:
+        remedy = suggestion(value, key.choices) if any(key.choices) else key.meaning
+        raise UserError(f"{name}={value} is not available. {remedy}")
+    if kind in (int, float) and not (math.isfinite(value) and key.least <= value <= key.most):
+        limit = "or more" if key.most == math.inf else f"to {key.most}"
+        raise UserError(f"{name}={value} is out of range; use {key.least} {limit}.")
+    return value
+
+
+def _converted(value: Any, kind: type) -> Any:
+    if kind is bool:
+        return _TRUTH[str(value).lower()]
+    if kind is str and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if kind is not str and isinstance(value, str | numbers.Real):
+        return kind(str(value))  # Through text, so that 2.5 is not taken for 2.
+    raise ValueError(value)

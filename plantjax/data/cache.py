@@ -1,0 +1,106 @@
+"""Photos decoded once into memory-mapped uint8 arrays, keyed by their content."""
+
+import dataclasses
+import errno
+import hashlib
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import PIL
+from PIL import Image
+
+from plantjax import storage
+from plantjax.data import decode
+from plantjax.data.photos import Photo, for_each
+from plantjax.preprocessing import Preprocessing
+
+_FORMAT = 1  # Raise it when the same bytes would be decoded to other pixels.
+_CANVAS_PERCENTILE = 99
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Canvas:
+    """One shape for whole photos. Each lies in the top left corner, and is never enlarged."""
+
+    short_side: float  # The pixels that a view needs,
+    area: float  # and that the smallest random crop needs.
+    height: float = math.inf
+    width: float = math.inf
+
+    @classmethod
+    def around(
+        cls, photos: Sequence[Photo], preprocessing: Preprocessing, smallest_area: float
+    ) -> "Canvas":
+        unbounded = cls(preprocessing.short_side, preprocessing.image_size**2 / smallest_area)
+        sizes = [unbounded.fit(*photo.size) for photo in photos]
+        # Not the maximum, or a few panoramas would multiply the size of the whole cache.
+        height, width = np.percentile(sizes, _CANVAS_PERCENTILE, axis=0, method="higher").tolist()
+        return dataclasses.replace(unbounded, height=height, width=width)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return int(self.height), int(self.width), 3
+
+    def scale(self, height: int, width: int) -> float:
+        needed = max(self.short_side / min(height, width), math.sqrt(self.area / (height * width)))
+        return min(1, needed, self.height / height, self.width / width)
+
+    def fit(self, height: int, width: int) -> tuple[int, int]:
+        scale = self.scale(height, width)
+        return max(round(height * scale), 1), max(round(width * scale), 1)
+
+
+def whole_photos(photos: Sequence[Photo], canvas: Canvas) -> Arrays:
+    """`images` uint8 [N, H, W, 3], and the `extents` int32 [N, 2] that the photos fill."""
+
+    def pixels(photo: Photo) -> np.ndarray:
+        height, width = canvas.fit(*photo.size)
+        image = decode.read(photo.read_bytes(), canvas.scale)
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+    extents = np.array([canvas.fit(*photo.size) for photo in photos], np.int32)
+    # Keyed by extents, so that recipes which need the same pixels share them.
+    return {"images": _decoded(photos, canvas.shape, extents.tolist(), pixels), "extents": extents}
+
+
+def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing) -> Arrays:
+    """`images` uint8 [N, S, S, 3], as prediction sees them."""
+
+    def pixels(photo: Photo) -> np.ndarray:
+        image = decode.with_short_side(photo.read_bytes(), preprocessing.short_side)
+        return preprocessing.views(image, "centre")[0]
+
+    shape = (preprocessing.image_size, preprocessing.image_size, 3)
+    return {"images": _decoded(photos, shape, preprocessing.view_fraction, pixels)}
+
+
+def _decoded(
+    photos: Sequence[Photo],
+    shape: tuple[int, int, int],
+    settings: object,
+    pixels: Callable[[Photo], np.ndarray],
+) -> np.ndarray:
+    def build(folder: Path) -> None:
+        # A memory map that outgrows its disk kills the process, with no error to catch.
+        needed = len(photos) * math.prod(shape)
+        if needed > shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, f"the decoded photos need {needed / 1e9:.1f} GB")
+        images = np.lib.format.open_memmap(
+            folder / "images.npy", "w+", np.uint8, (len(photos), *shape)
+        )
+
+        def fill(i: int) -> None:
+            decoded = pixels(photos[i])
+            images[i, : decoded.shape[0], : decoded.shape[1]] = decoded
+
+        for_each("decoding", [photo.path for photo in photos], fill)
+        images.flush()
+
+    identity = (_FORMAT, PIL.__version__, shape, settings, [photo.sha256 for photo in photos])
+    folder = storage.cached(f"decoded/{hashlib.sha256(repr(identity).encode()).hexdigest()}", build)
+    return np.asarray(np.load(folder / "images.npy", mmap_mode="r"))

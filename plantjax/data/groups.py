@@ -1,0 +1,99 @@
+"""Which photos belong together: those of one leaf, plant or plot."""
+
+import collections
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+from plantjax.data import leaf_map, sheet
+from plantjax.data.index import Index
+from plantjax.data.tables import loose_name
+from plantjax.errors import UserError
+
+
+def assign(index: Index, source: str) -> Index:
+    """Groups from `source`, the value of data.groups. If it is empty, the index keeps its own."""
+    groups = _read(index, source) if source else [sample.group for sample in index.samples]
+    matched = sum(map(bool, groups))
+    if not matched:
+        if not source:
+            return index
+        raise UserError(
+            f"data.groups={source} matches none of the {len(groups):,} photos, "
+            f"whose paths look like {index.samples[0].file}."
+        )
+    note = (
+        f"Groups matched {matched:,} of {len(groups):,} photos, "
+        f"in {len(set(groups) - {''}):,} groups."
+    )
+    if _is_leaf_map(source):
+        groups = [
+            g or leaf_map.original_photo(s) for s, g in zip(index.samples, groups, strict=True)
+        ]
+    samples = [dataclasses.replace(s, group=g) for s, g in zip(index.samples, groups, strict=True)]
+    return dataclasses.replace(index, samples=samples, notes=[*index.notes, note])
+
+
+def _is_leaf_map(source: str) -> bool:
+    return source.lower().endswith(".json")
+
+
+def _read(index: Index, source: str) -> list[str]:
+    for path in (index.root / source, Path(os.path.expanduser(source))):
+        if os.path.isfile(path):
+            if _is_leaf_map(source):
+                return leaf_map.leaves(path, index.samples)
+            return _from_table(index, path)
+    for title, cells in index.columns.items():
+        if sheet.column_key(title) == sheet.column_key(source):
+            return cells
+    try:
+        pattern = re.compile(source)
+    except re.error as error:
+        raise UserError(f"data.groups={source} is no file, column or pattern: {error}.") from error
+    if not pattern.groups:
+        columns = f" ({', '.join(index.columns)})" if index.columns else ""
+        raise UserError(
+            f"data.groups={source} is not a file, a column of the table{columns}, or a pattern "
+            "with parentheses around the group's name, such as 'plant(\\d+)_'."
+        )
+    matches = (pattern.search(sample.file) for sample in index.samples)
+    return ["/".join(match.groups("")) if match else "" for match in matches]
+
+
+def _from_table(index: Index, path: Path) -> list[str]:
+    table = sheet.read(path, sheet.FILE_COLUMNS)
+    file_title = table.require(sheet.FILE_COLUMNS, "data.groups")
+    others = [title for title in table.header if title and title != file_title]
+    group_title = others[0] if len(others) == 1 else table.find(["group"])
+    if not group_title:
+        raise UserError(
+            f"{path} needs two columns, file and group, but has {', '.join(table.header)}."
+        )
+
+    # A row and a photo match where the path of one ends the path of the other.
+    whole, ending = collections.defaultdict(set), collections.defaultdict(set)
+    for name, group in zip(table.cells(file_title), table.cells(group_title), strict=True):
+        tails = _tails(name)
+        whole[tails[0]].add(group)
+        for tail in tails:
+            ending[tail].add(group)
+
+    groups = []
+    for sample in index.samples:
+        tails = _tails(sample.file) + _tails(os.path.splitext(sample.file)[0])
+        found = next((whole[tail] for tail in tails if tail in whole), ending[tails[0]])
+        if len(found) > 1:
+            raise UserError(
+                f"{path} puts {sample.file} in several groups: {', '.join(sorted(found))}. "
+                "Give each photo one row, with its folders if its name recurs."
+            )
+        groups.append(next(iter(found), ""))
+    return groups
+
+
+def _tails(path: str) -> list[str]:
+    """a/b/c, b/c, c."""
+    parts = [part for part in re.split(r"[\\/]", loose_name(path)) if part != "."]
+    return ["/".join(parts[i:]) for i in range(len(parts))] or [""]

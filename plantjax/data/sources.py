@@ -1,0 +1,70 @@
+"""From data.path to an index of photos."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from plantjax.data import files, folders, generated, plantvillage, tables, tfds
+from plantjax.data.index import Index, Request
+from plantjax.errors import UserError
+
+# "scheme:name" puts a data set in the cache, from where it is read like any other folder.
+SCHEMES: dict[str, Callable[[str], Path]] = {
+    "tfds": tfds.fetch,
+    "release": plantvillage.fetch,
+    "generated": generated.fetch,
+}
+
+# Tried in order; a layout returns None for a folder that is not of its kind.
+LAYOUTS: dict[str, Callable[[Path, Request], Index | None]] = {
+    "table": tables.read,
+    "plantvillage": plantvillage.read,
+    "class folders": folders.read,
+}
+
+
+def is_fetched(path: str) -> bool:
+    scheme, colon, _ = path.partition(":")
+    return bool(colon) and scheme in SCHEMES
+
+
+def read(request: Request) -> Index:
+    root = _locate(request)
+    if root.is_file():
+        request, root = dataclasses.replace(request, table=str(root)), root.parent
+    if not request.table:
+        root = _unwrapped(root)
+    index = next(filter(None, (layout(root, request) for layout in LAYOUTS.values())))
+    return dataclasses.replace(index, generated=generated.is_generated(root))
+
+
+def _locate(request: Request) -> Path:
+    if is_fetched(request.path):
+        if request.table:
+            raise UserError(
+                f"data.table is set, but data.path is still {request.path}. "
+                "Set data.path to the folder that holds the table's photos."
+            )
+        scheme, _, name = request.path.partition(":")
+        return SCHEMES[scheme](name)
+    key, path = ("data.path", request.path) if request.path else ("data.table", request.table)
+    if not path:
+        raise UserError("No data is given. Add --config.data.path=DIR.")
+    location = Path(os.path.abspath(os.path.expanduser(path)))
+    if not location.exists():
+        raise UserError(f"{key}={path} does not exist. Point it at your photos.")
+    return location
+
+
+def _unwrapped(root: Path) -> Path:
+    """Steps into the lone folder that unpacking an archive often leaves around the data."""
+    while True:
+        photos, subfolders = files.contents(root)
+        if photos or len(subfolders) != 1 or subfolders[0].is_symlink():
+            return root
+        if tables.default_table(root) or folders.is_split(subfolders[0]):
+            return root
+        if files.contents(subfolders[0])[0] and not tables.default_table(subfolders[0]):
+            return root  # It holds photos, so it is a class.
+        root = subfolders[0]

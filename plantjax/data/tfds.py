@@ -1,0 +1,95 @@
+"""TensorFlow Datasets, without TensorFlow, written out once as photos and a table."""
+
+import contextlib
+import functools
+import glob
+import io
+import os
+import types
+import urllib.parse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from PIL import Image
+
+from plantjax import console, csv_files, storage
+from plantjax.data import tables
+from plantjax.data.index import SPLIT_SPELLINGS
+from plantjax.errors import UserError
+
+
+def fetch(name: str) -> Path:
+    entry = f"data/tfds-{urllib.parse.quote(name, safe='')}"
+    return storage.cached(entry, functools.partial(_export, name))
+
+
+def _export(name: str, root: Path) -> None:
+    builder = _prepare(name)
+    import tensorflow_datasets as tfds
+
+    labels = builder.info.features["label"]
+    splits = [split for split in builder.info.splits if split in SPLIT_SPELLINGS]
+    total = sum(builder.info.splits[split].num_examples for split in splits)
+    rows = []
+    with console.progress("unpacking", total) as bar:
+        for split in splits:
+            (root / split).mkdir()
+            encoded = {"image": tfds.decode.SkipDecoding()}
+            for i, example in enumerate(builder.as_data_source(split, decoders=encoded)):
+                bar.advance()
+                if example["label"] < 0:  # A test split whose labels are withheld.
+                    continue
+                with Image.open(io.BytesIO(example["image"])) as photo:
+                    file = f"{split}/{i}.{'png' if photo.format == 'PNG' else 'jpg'}"
+                (root / file).write_bytes(example["image"])
+                rows.append((file, labels.int2str(example["label"]), split))
+    csv_files.write(root / tables.DEFAULT_NAME, ("file", "label", "split"), rows)
+
+
+def _prepare(name: str) -> Any:
+    import tensorflow_datasets as tfds  # Slow to import, and needed once.
+
+    # By default apart from ~/tensorflow_datasets, whose other users expect another file format.
+    data_dir = os.environ.get("TFDS_DATA_DIR") or storage.cache_folder() / "downloads" / "tfds"
+    try:
+        builder = tfds.builder(name, data_dir=data_dir, file_format="array_record", try_gcs=False)
+        features = dict(builder.info.features.items())
+        kinds = {"image": tfds.features.Image, "label": tfds.features.ClassLabel}
+        if not all(isinstance(features.get(feature), kind) for feature, kind in kinds.items()):
+            raise ValueError("it lacks the features `image` and `label`")
+        with _tensorflow_file_calls(builder):
+            settings = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=settings)
+    except Exception as error:  # A builder runs code of its own, which can raise anything.
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Could not prepare tfds:{name}: {reason}\nCheck the name and the network, or point "
+            "at a folder of the photos with --config.data.path=DIR."
+        ) from error
+    return builder
+
+
+@contextlib.contextmanager
+def _tensorflow_file_calls(builder: Any) -> Iterator[None]:
+    """Stands in for TensorFlow in the modules that import it only to reach files."""
+    from tensorflow_datasets.core import shuffle
+    from tensorflow_datasets.core.download import extractor
+
+    gfile = types.SimpleNamespace(
+        GFile=open,
+        exists=os.path.exists,
+        remove=os.remove,
+        listdir=os.listdir,
+        glob=lambda pattern: sorted(glob.glob(os.fspath(pattern))),
+    )
+    stand_in = types.SimpleNamespace(
+        io=types.SimpleNamespace(gfile=gfile),
+        compat=types.SimpleNamespace(as_text=os.fsdecode),
+        errors=types.SimpleNamespace(ResourceExhaustedError=MemoryError),
+    )
+    with contextlib.ExitStack() as patches:
+        for module in (extractor.__name__, shuffle.__name__, type(builder).__module__):
+            patches.enter_context(mock.patch(f"{module}.tf", stand_in, create=True))
+        yield

@@ -1,0 +1,58 @@
+"""Reports each finished epoch: on the console, in metrics.jsonl and to TensorBoard."""
+
+import contextlib
+import importlib.util
+from collections.abc import Callable, Iterator, Mapping
+
+from flax.traverse_util import flatten_dict
+
+from plantjax import console, devices
+from plantjax.config.schema import Train
+from plantjax.errors import UserError
+from plantjax.history import History
+from plantjax.run_folder import RunFolder
+
+
+def check_installed(settings: Train) -> None:
+    if settings.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        raise UserError("train.tensorboard needs one more package:\n  pip install tensorboardx")
+
+
+def metrics_text(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+
+
+@contextlib.contextmanager
+def opened(folder: RunFolder, history: History, settings: Train) -> Iterator[Callable[[], None]]:
+    """A function that reports the history's last epoch."""
+    if not devices.is_leader():
+        yield lambda: None
+        return
+    folder.write_metrics(history.epochs)  # Drops the epochs after the checkpoint, which run again.
+    board = None
+    if settings.tensorboard:
+        import tensorboardX
+
+        board = tensorboardX.SummaryWriter(
+            str(folder.tensorboard), purge_step=len(history.epochs) + 1
+        )
+
+    def log() -> None:
+        epoch, metric = history.epochs[-1], history.task.selecting_metric
+        folder.write_metrics(history.epochs)
+        train, val = (
+            metrics_text({name: epoch[part][name] for name in ("loss", metric)})
+            for part in ("train", "val")
+        )
+        best = " *" if history.best_epochs(1) == [epoch["epoch"]] else ""
+        console.say(
+            f"epoch {epoch['epoch']}/{settings.epochs} | train {train} | val {val} | "
+            f"{epoch['images_per_second']:,.1f} images/s{best}"
+        )
+        if board:
+            for name, value in flatten_dict(epoch, sep="/").items():
+                board.add_scalar(name, value, epoch["epoch"])
+            board.flush()
+
+    with board or contextlib.nullcontext():
+        yield log

@@ -1,0 +1,196 @@
+"""One run, from config to run folder: read, plan, decode, train, score, report."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+from plantjax import (
+    console,
+    csv_files,
+    dataset,
+    devices,
+    epoch_log,
+    hardware,
+    loop,
+    report,
+    scoring,
+    storage,
+    trainer,
+)
+from plantjax import plan as planning
+from plantjax.config import values
+from plantjax.config.schema import Config
+from plantjax.dataset import Dataset
+from plantjax.errors import UserError, listing
+from plantjax.history import History, Stopwatch
+from plantjax.inference import Inference
+from plantjax.plan import Plan
+from plantjax.run_folder import Manifest, RunFolder
+
+_LIBRARIES = ("plantjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
+
+
+def run(config: Config, folder: RunFolder) -> dict[str, Any]:
+    """Trains in `folder`, resumes there, or returns the result that it already holds."""
+    stopwatch = Stopwatch()
+    epoch_log.check_installed(config.train)
+    stored = _manifest_to_resume(config, folder)
+    if stored and folder.result.exists():
+        # With its data gone or in the cache, the same command can only mean the same data.
+        if config.data != stored.config.data or os.path.exists(
+            config.data.path or config.data.table
+        ):
+            _read_data(config, folder)
+        console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
+        return _announced(folder)
+
+    with stopwatch.timing("prepare"):
+        machine = hardware.start()
+        data = _read_data(config, folder)
+        plan = planning.make(config, data, machine)
+        _introduce(plan, data, folder)
+        steps = trainer.Trainer(plan, trainer.decode(plan, data))
+
+    devices.wait_for_all("checked")  # No process may look at a folder that is half written.
+    with folder.locked() if devices.is_leader() else contextlib.nullcontext():
+        manifest = stored or _manifest(plan, data)
+        if devices.is_leader():
+            _start(folder, manifest, data, is_new=stored is None)
+        history = History(plan.task, stopwatch)
+        loop.fit(steps, folder, history)
+        devices.wait_for_all("trained")
+        _finish(plan, data, folder, manifest, history)
+    devices.wait_for_all("finished")
+    return _announced(folder)
+
+
+def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
+    if folder.is_vacant():
+        return None
+    stored = folder.read_manifest()
+    _refuse(folder, "recipe", values.recipe_changes(stored.config, config))
+    return stored
+
+
+def _read_data(config: Config, folder: RunFolder) -> Dataset:
+    data = dataset.read(config)
+    if folder.path.resolve().is_relative_to(data.index.root.resolve()):
+        raise UserError(
+            f"The run folder {folder.name} lies inside the data, which plantjax never writes to. "
+            "Pass a --workdir elsewhere."
+        )
+    if not folder.split.exists() and not folder.checkpoints.exists():
+        return data.with_new_split(config)
+    samples = folder.read_split()
+    _refuse(folder, "data", data.changes_since(samples))
+    return data.with_samples(samples)
+
+
+def _refuse(folder: RunFolder, what: str, changes: list[str]) -> None:
+    if changes:
+        raise UserError(
+            f"The run in {folder.name} was started with different {what}:{listing(changes)}\n"
+            "Undo the change to go on with that run, or pass another --workdir to start a new one."
+        )
+
+
+def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
+    parts = ", ".join(f"{count:,} {name}" for name, count in data.counts().items())
+    console.say(
+        f"{plan.devices}, {plan.precision} | {len(data.samples):,} "
+        f"{'generated ' if data.index.generated else ''}images ({parts}) | "
+        f"{len(plan.task.classes)} classes"
+    )
+    for note in (*data.notes(), *plan.notes, f"Run folder: {folder.name}"):
+        console.say(note)
+
+
+def _manifest(plan: Plan, data: Dataset) -> Manifest:
+    installed = {
+        name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES
+    }
+    return Manifest(
+        plan.config,
+        plan.task.classes,
+        plan.augmenter.preprocessing,
+        data={
+            "root": str(data.index.root),
+            "fingerprint": data.fingerprint(),
+            "images": data.counts(),
+            "generated": data.index.generated,
+        },
+        devices=_devices(plan),
+        versions={"python": platform.python_version()}
+        | {name: found.version for name, found in installed.items() if found},
+    )
+
+
+def _devices(plan: Plan) -> dict[str, Any]:
+    return {
+        "kind": plan.devices.kind,
+        "count": plan.devices.count,
+        "precision": plan.precision,
+        "augment_on": plan.augment_on,
+        "resident": plan.resident,
+    }
+
+
+def _start(folder: RunFolder, manifest: Manifest, data: Dataset, *, is_new: bool) -> None:
+    # The folder was checked before it was locked, and decoding can take minutes.
+    if folder.result.exists() or (is_new and not folder.is_vacant()):
+        raise UserError(f"Another run has just used {folder.name}. Run the command again.")
+    if is_new:
+        folder.write_manifest(manifest)
+    if not folder.split.exists():
+        folder.write_split(data.samples)
+
+
+def _finish(
+    plan: Plan, data: Dataset, folder: RunFolder, manifest: Manifest, history: History
+) -> None:
+    (best_epoch,) = history.best_epochs(1)
+    with history.stopwatch.timing("score"):
+        inference = Inference(folder, manifest, best_epoch, plan.devices)
+        scored = {
+            name: scoring.score(inference, data.index.root, samples, name)
+            for name in ("val", "test")
+            if (samples := data.part(name))
+        }
+    if not devices.is_leader():
+        return
+    csv_files.write_records(
+        folder.predictions,
+        ("file", "split", "truth", *plan.task.prediction_columns),
+        (row for part in scored.values() for row in part.rows(plan.task)),
+    )
+    result = {
+        "val": scored["val"].metrics,
+        "test": scored["test"].metrics if "test" in scored else {},
+        "best_epoch": best_epoch,
+        "epochs": len(history.epochs),
+        "images_per_second": round(history.images_per_second(), 2),
+        "parameters": plan.network.parameter_count(),
+        "devices": _devices(plan),
+        "data_root": str(data.index.root),
+        "generated_data": data.index.generated,
+    }
+    report.write(folder, plan, data, history, scored, result)
+    storage.write_json(folder.result, result | {"seconds": history.stopwatch.read()})
+
+
+def _announced(folder: RunFolder) -> dict[str, Any]:
+    result = folder.read_result()
+    mark = " (generated images)" if result["generated_data"] else ""
+    console.say(f"Best epoch by validation: {result['best_epoch']} of {result['epochs']}")
+    for name in ("val", "test"):
+        if result[name]:
+            console.say(f"{name}: {epoch_log.metrics_text(result[name])}{mark}")
+    console.say(
+        f"{result['images_per_second']:,.1f} images/s in training, "
+        f"{console.duration(result['seconds']['total'])} in all"
+    )
+    console.say(f"Report: {Path(folder.name, folder.report.name)}")
+    return result

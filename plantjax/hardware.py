@@ -1,0 +1,117 @@
+"""What this machine computes on, and the choices that follow from it."""
+
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+
+import jax
+
+from plantjax import console, storage
+from plantjax.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Platform:
+    """Everything that differs by platform, as one value, so that any of it can run on a CPU."""
+
+    precision: str
+    augment_on: str
+    resident_bytes: float  # How much of each device's memory the photos may take.
+    steps_in_flight: int  # How far the host may run ahead of the device.
+    # Rough figures, assumed and not measured, that decide only how many devices are worthwhile.
+    flops_per_second: float
+    link_bytes_per_second: float
+    least_images_per_device: int
+
+
+CPU = Platform(
+    precision="float32",
+    augment_on="host",
+    resident_bytes=0,
+    steps_in_flight=1,
+    flops_per_second=1e11,
+    link_bytes_per_second=5e9,
+    least_images_per_device=1,
+)
+GPU = Platform(
+    precision="bfloat16",
+    augment_on="device",
+    resident_bytes=8e9,
+    steps_in_flight=8,
+    flops_per_second=1e14,
+    link_bytes_per_second=1e11,
+    least_images_per_device=16,
+)
+
+
+def start() -> Platform:
+    """Starts JAX, and refuses to fall back from a GPU to the CPU."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    try:
+        device = jax.local_devices()[0]
+    except (RuntimeError, AssertionError) as error:
+        _refuse_an_idle_gpu()
+        raise UserError(
+            f"JAX found no device to run on: {error}\nAdd --cpu to use the CPU."
+        ) from error
+    if jax.process_index() > 0:
+        console.mute()
+    if device.platform == "cpu":
+        _refuse_an_idle_gpu()
+        return CPU
+    capability = str(getattr(device, "compute_capability", ""))
+    before_bfloat16 = capability[:1].isdigit() and float(capability) < 8
+    memory = (device.memory_stats() or {}).get("bytes_limit")
+    return dataclasses.replace(
+        GPU,
+        precision="float32" if before_bfloat16 else "bfloat16",
+        resident_bytes=memory / 2 if memory else GPU.resident_bytes,
+    )
+
+
+def ask_for_cpu() -> None:
+    jax.config.update("jax_platforms", "cpu")
+
+
+def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Joins one run over several processes: as told, or as the cluster's scheduler says."""
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            coordinator_bind_address=coordinator,
+            cluster_detection_method="deactivate" if coordinator else None,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"Cannot join the other processes: {error}\nOutside Slurm or MPI, give each process "
+            "--coordinator HOST:PORT, --processes N and its own --process-id."
+        ) from error
+
+
+def _refuse_an_idle_gpu() -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if (
+        hidden
+        or (jax.config.jax_platforms or "").startswith("cpu")
+        or not shutil.which("nvidia-smi")
+    ):
+        return
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    if answer.returncode or not answer.stdout.strip():
+        return  # The tool is installed, as on a login node, but there is no GPU.
+    name, _, details = answer.stdout.splitlines()[0].partition(", ")
+    driver, capability, *_ = [*map(float, re.findall(r"(\d+\.\d+)[.\d]*", details)), 0, 0]
+    # CUDA 13 needs driver 580, and dropped the GPUs before Turing.
+    cuda = 13 if driver >= 580 and capability >= 7.5 else 12
+    raise UserError(
+        f"This machine has an NVIDIA GPU ({name}), but JAX cannot use it. Install its CUDA build:\n"
+        f'  pip install "jax[cuda{cuda}]=={jax.__version__}"\n'
+        "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
+    )

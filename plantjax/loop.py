@@ -1,0 +1,113 @@
+"""The training loop. It knows no task, and waits for the device only at the end of an epoch."""
+
+import collections
+import itertools
+import math
+import time
+from collections.abc import Iterator
+
+import jax
+
+from plantjax import checkpoints, console, epoch_log
+from plantjax.errors import UserError
+from plantjax.feed import Batch
+from plantjax.history import History
+from plantjax.run_folder import RunFolder
+from plantjax.step import State
+from plantjax.trainer import Trainer
+
+
+def fit(trainer: Trainer, folder: RunFolder, history: History) -> None:
+    """Trains to the last epoch, from the folder's latest checkpoint if it has one."""
+    saved = None
+    if latest := checkpoints.read_latest(folder.checkpoints, trainer.template):
+        saved, record = latest
+        history.resume(record)
+        console.say(f"Resuming at step {saved.step:,}, after {len(history.epochs)} whole epochs.")
+    with history.stopwatch.timing("compile"):
+        state = trainer.compile(saved)
+    del latest, saved  # The host's copy of the state.
+    with checkpoints.Writer(folder.checkpoints) as writer:
+        _Loop(trainer, history, writer, state).run(folder)
+
+
+class _Loop:
+    def __init__(
+        self, trainer: Trainer, history: History, writer: checkpoints.Writer, state: State
+    ) -> None:
+        self._trainer, self._history, self._writer, self._state = trainer, history, writer, state
+        self._config = trainer.plan.config
+        self._order = trainer.train_feed.order
+        self._step = int(state.step)
+
+    def run(self, folder: RunFolder) -> None:
+        settings, order = self._config.train, self._order
+        steps = range(self._step, settings.epochs * order.steps)
+        with (
+            epoch_log.opened(folder, self._history, settings) as log,
+            self._trainer.train_feed.batches(steps) as batches,
+            console.progress(
+                "", steps.stop * order.batch_size, steps.start * order.batch_size
+            ) as bar,
+        ):
+            for epoch in range(len(self._history.epochs) + 1, settings.epochs + 1):
+                bar.title = f"epoch {epoch}/{settings.epochs}"
+                with jax.transfer_guard("disallow"):
+                    images_per_second = self._train_epoch(epoch, batches, bar)
+                self._validate(epoch, images_per_second)
+                log()
+                if epoch == settings.epochs or self._writer.is_due(0):
+                    self._save()
+
+    def _train_epoch(self, epoch: int, batches: Iterator[Batch], bar: console.Progress) -> float:
+        """Runs what is left of the epoch, and returns its images per second."""
+        end = epoch * self._order.steps
+        steps = end - self._step
+        in_flight = collections.deque[jax.Array]()
+        started = time.monotonic()
+        with self._history.stopwatch.timing("train"):
+            for batch in itertools.islice(batches, steps):
+                self._state, loss = self._trainer.train(self._state, batch)
+                self._step += 1
+                # Waiting for an earlier step bounds the queue, and never leaves the device idle.
+                in_flight.append(loss)
+                if len(in_flight) > self._trainer.plan.platform.steps_in_flight:
+                    in_flight.popleft().block_until_ready()
+                bar.advance(self._order.batch_size)
+                if self._step < end and self._writer.is_due(self._config.train.checkpoint_seconds):
+                    self._save()
+            jax.block_until_ready(self._state)
+        # The rows that fill up the last batch are not counted.
+        return self._order.rows * steps / self._order.steps / (time.monotonic() - started)
+
+    def _validate(self, epoch: int, images_per_second: float) -> None:
+        trainer, history = self._trainer, self._history
+        with history.stopwatch.timing("validate"):
+            train = history.task.metrics(jax.device_get(self._state.sums))
+            val = history.task.metrics(trainer.validate(self._state))
+        if not math.isfinite(train["loss"] + val["loss"]):
+            self._writer.save_best()
+            raise UserError(
+                f"The loss stopped being finite in epoch {epoch}. Start a new run with "
+                f"optim.learning_rate below {self._config.optim.learning_rate}, or with "
+                "optim.warmup_epochs. The best weights so far stay in checkpoints/."
+            )
+        self._state = self._state._replace(sums=trainer.zero_sums())
+        share = float(trainer.steps.schedule(self._step - 1))
+        history.epochs.append(
+            {
+                "epoch": epoch,
+                "step": self._step,
+                "learning_rate": float(f"{self._config.optim.learning_rate * share:.6g}"),
+                "train": train,
+                "val": val,
+                "images_per_second": round(images_per_second, 2),
+            }
+        )
+        self._writer.hold_best(epoch, self._state.weights, self._best_epochs())
+
+    def _best_epochs(self) -> list[int]:
+        return self._history.best_epochs(self._config.train.keep_best)
+
+    def _save(self) -> None:
+        self._writer.save(self._step, self._state, self._history.record(), self._best_epochs())

@@ -1,0 +1,80 @@
+"""BN-AlexNet, as in Sasank Chilamkurthy's PlantVillage tutorial."""
+
+from typing import NamedTuple
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+
+from plantjax.errors import UserError
+from plantjax.models import layers
+
+
+class Shape(NamedTuple):
+    filters: int
+    kernel: int
+    stride: int
+    pad: int
+    pool: bool
+
+    def side_after(self, side: int) -> int:
+        side = (side + 2 * self.pad - self.kernel) // self.stride + 1
+        return (side - 3) // 2 + 1 if self.pool else side
+
+
+STAGES = (
+    Shape(64, kernel=11, stride=4, pad=2, pool=True),
+    Shape(192, kernel=5, stride=1, pad=2, pool=True),
+    Shape(384, kernel=3, stride=1, pad=1, pool=False),
+    Shape(256, kernel=3, stride=1, pad=1, pool=False),
+    Shape(256, kernel=3, stride=1, pad=1, pool=True),
+)
+
+
+class Stage(nnx.Module):
+    def __init__(self, inputs: int, shape: Shape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.pool = shape.pool
+        self.conv = layers.conv(
+            inputs,
+            shape.filters,
+            shape.kernel,
+            stride=shape.stride,
+            pad=shape.pad,
+            bias=True,
+            init=layers.TORCH_DEFAULT,
+            dtype=dtype,
+            rngs=rngs,
+        )
+        self.norm = layers.BatchNorm(shape.filters, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = self.conv(x)
+        if self.pool:
+            x = layers.max_pool(x, 3, stride=2)
+        return self.norm(nnx.relu(x))
+
+
+class AlexNet(nnx.Module):
+    def __init__(self, *, outputs: int, image_size: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.stages = nnx.List[Stage]()
+        channels, side = 3, image_size
+        for shape in STAGES:
+            self.stages.append(Stage(channels, shape, dtype, rngs))
+            channels, side = shape.filters, shape.side_after(side)
+        if side < 1:
+            raise UserError(
+                f"data.image_size={image_size} is too small for alexnet; use 63 or more."
+            )
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+        self.dense1 = layers.dense(side * side * channels, 4096, dtype=dtype, rngs=rngs)
+        self.dense2 = layers.dense(4096, 4096, dtype=dtype, rngs=rngs)
+        self.head = layers.head(4096, outputs, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[B, S, S, 3] -> float32 [B, outputs]."""
+        for stage in self.stages:
+            x = stage(x)
+        x = x.reshape(len(x), -1)
+        x = nnx.relu(self.dense1(self.dropout(x)))
+        x = nnx.relu(self.dense2(self.dropout(x)))
+        return self.head(x)

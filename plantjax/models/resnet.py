@@ -1,0 +1,73 @@
+"""ResNet (He et al. 2016), with a bottleneck's stride on its 3x3 convolution."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+
+from plantjax.models import layers
+
+# A block's convolutions as (filters, kernel, stride), from its stage's width and its stride.
+Design = Callable[[int, int], list[tuple[int, int, int]]]
+
+
+def basic(width: int, stride: int) -> list[tuple[int, int, int]]:
+    return [(width, 3, stride), (width, 3, 1)]
+
+
+def bottleneck(width: int, stride: int) -> list[tuple[int, int, int]]:
+    return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+
+
+class Block(nnx.Module):
+    def __init__(
+        self, inputs: int, design: Design, width: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.branch = nnx.List[layers.ConvNorm]()
+        self.channels = inputs
+        for filters, kernel, step in design(width, stride):
+            self.branch.append(layers.ConvNorm(self.channels, filters, kernel, step, dtype, rngs))
+            self.channels = filters
+        reshapes = stride > 1 or inputs != self.channels
+        self.shortcut = (
+            layers.ConvNorm(inputs, self.channels, 1, stride, dtype, rngs) if reshapes else None
+        )
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shortcut = x if self.shortcut is None else self.shortcut(x)
+        *inner, last = self.branch
+        for layer in inner:
+            x = nnx.relu(layer(x))
+        return nnx.relu(last(x) + shortcut)
+
+
+class ResNet(nnx.Module):
+    def __init__(
+        self,
+        design: Design,
+        depths: Sequence[int],
+        *,
+        outputs: int,
+        image_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        channels = 64
+        self.stem = layers.ConvNorm(3, channels, 7, 2, dtype, rngs)
+        self.stages = nnx.List[nnx.Sequential]()
+        for stage, depth in enumerate(depths):
+            blocks = []
+            for i in range(depth):
+                stride = 2 if stage > 0 and i == 0 else 1
+                blocks.append(Block(channels, design, 64 * 2**stage, stride, dtype, rngs))
+                channels = blocks[-1].channels
+            self.stages.append(nnx.Sequential(*blocks))
+        self.head = layers.head(channels, outputs, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[B, S, S, 3] -> float32 [B, outputs]."""
+        x = layers.max_pool(nnx.relu(self.stem(x)), 3, stride=2, pad=1)
+        for stage in self.stages:
+            x = stage(x)
+        return self.head(layers.global_mean(x))

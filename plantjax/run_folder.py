@@ -1,0 +1,126 @@
+"""The run folder: what it holds, and who may write there. Opening one executes nothing from it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from plantjax import csv_files, storage
+from plantjax.config import values
+from plantjax.config.schema import Config
+from plantjax.data.index import Sample
+from plantjax.errors import UserError
+from plantjax.preprocessing import Preprocessing
+
+FORMAT_VERSION = 1
+_SPLIT_COLUMNS = ("file", "split", "group", "sha256", "target", "given_split")
+_LOCK = ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The contents of config.json."""
+
+    config: Config
+    classes: Sequence[str]
+    preprocessing: Preprocessing
+    data: dict[str, Any]  # root, fingerprint, images per split, generated.
+    devices: dict[str, Any]
+    versions: dict[str, str]
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = os.fspath(path)  # As the user knows it, for messages.
+        self.path = Path(path).expanduser().absolute()
+        self.manifest = self.path / "config.json"
+        self.split = self.path / "split.csv"
+        self.metrics = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.predictions = self.path / "predictions.csv"
+        self.report = self.path / "report.html"
+        self.result = self.path / "result.json"  # Written last: it marks the run as finished.
+        self.tensorboard = self.path / "tensorboard"
+
+    def is_vacant(self) -> bool:
+        ours = {_LOCK, self.manifest.name + storage.PARTIAL}
+        return not self.path.exists() or (self.path.is_dir() and set(os.listdir(self.path)) <= ours)
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is one of the files that make up the run."""
+        files = (
+            self.manifest,
+            self.split,
+            self.metrics,
+            self.predictions,
+            self.report,
+            self.result,
+        )
+        return path.resolve() in {file.resolve() for file in files}
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second run out. The system releases the lock of a process that dies."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = lock.acquire()
+        except filelock.Timeout:
+            raise UserError(
+                f"Another run is training in {self.name}. Wait for it, or pass another --workdir."
+            ) from None
+        except OSError as error:
+            raise UserError(
+                f"Cannot write in {self.name}: {error.strerror}. Pass another --workdir."
+            ) from error
+        with held:
+            yield
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        versioned = {"format_version": FORMAT_VERSION} | dataclasses.asdict(manifest)
+        storage.write_json(self.manifest, versioned)
+
+    def read_manifest(self) -> Manifest:
+        try:
+            stored = json.loads(self.manifest.read_bytes())
+            if (version := stored.pop("format_version")) > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.name} has format {version}, and this plantjax reads up to "
+                    f"{FORMAT_VERSION}. Upgrade plantjax."
+                )
+            stored["config"] = values.restore(stored["config"])
+            stored["preprocessing"] = Preprocessing(**stored["preprocessing"])
+            return Manifest(**stored)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.name} is not a run folder: it has no config.json that plantjax can read. "
+                "A new run needs a new or empty folder."
+            ) from error
+
+    def write_split(self, samples: Sequence[Sample]) -> None:
+        csv_files.write_records(self.split, _SPLIT_COLUMNS, map(vars, samples))
+
+    def read_split(self) -> list[Sample]:
+        try:
+            return [Sample(**row) for row in csv_files.read_records(self.split)]
+        except (OSError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.split} is missing or damaged; restore it from a copy."
+            ) from error
+
+    def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
+        with storage.replacing(self.metrics) as file:
+            file.writelines(json.dumps(epoch) + "\n" for epoch in epochs)
+
+    def read_result(self) -> dict[str, Any]:
+        if not self.result.exists():
+            raise UserError(f"{self.name} has not finished. Run its command again to resume it.")
+        try:
+            return json.loads(self.result.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{self.result} is damaged; restore it from a copy.") from error

@@ -1,0 +1,131 @@
+"""The training and validation steps, each one compiled program over the mesh."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from plantjax.augment import Augmenter
+from plantjax.devices import Devices
+from plantjax.feed import Batch, gather
+from plantjax.models.network import Network, Weights
+from plantjax.optim import StepDecay
+from plantjax.tasks.task import Sums, Task
+
+_INIT, _AUGMENT, _DROPOUT = range(3)  # Independent random streams of one seed.
+
+
+class State(NamedTuple):
+    step: jax.Array
+    weights: Weights
+    optimizer: optax.OptState
+    sums: Sums  # Over the epoch so far.
+
+
+class Knobs(NamedTuple):
+    """Passed as values, so that runs which differ only in these share one compiled program."""
+
+    seed: Any  # uint32 []
+    learning_rate: Any  # float32 []
+    weight_decay: Any  # float32 []
+
+
+def _key(seed: jax.Array, stream: int, step: jax.Array | int) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), step)
+
+
+def augmented(augmenter: Augmenter, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
+    """Turns a batch of whole photos into model `inputs`, alike on the host and in the step."""
+    key = _key(seed, _AUGMENT, step)
+    inputs = augmenter(key, batch["positions"], batch["images"], batch["extents"])
+    return {"inputs": inputs, "targets": batch["targets"]}
+
+
+def host_augmentation(augmenter: Augmenter, seed: int) -> Callable[[Batch, int], Batch]:
+    cpu = jax.local_devices(backend="cpu")[0]
+    augment = jax.jit(functools.partial(augmented, augmenter))
+    return lambda batch, step: augment(
+        *jax.device_put((batch, np.uint32(seed), np.int32(step)), cpu)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """Pure functions. Resident data is an argument of each: captured, it would be compiled in."""
+
+    network: Network
+    task: Task
+    augmenter: Augmenter
+    optimizer: Callable[[jax.Array, jax.Array], optax.GradientTransformation]
+    schedule: StepDecay
+    devices: Devices
+
+    def init(self, knobs: Knobs, targets: jax.Array) -> State:
+        """`targets` [1, ...] is an example, from which the sums take their shapes."""
+        weights = self.network.init(_key(knobs.seed, _INIT, 0))
+        optimizer = self.optimizer(knobs.learning_rate, knobs.weight_decay).init(weights.params)
+        size = self.augmenter.preprocessing.image_size
+        batch = {"images": jnp.zeros((1, size, size, 3)), "targets": targets, "weight": jnp.ones(1)}
+        sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, batch))
+        return State(jnp.zeros((), jnp.int32), weights, optimizer, sums)
+
+    def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
+        """What the model is trained on at `step`."""
+        if "inputs" not in batch:
+            batch = augmented(self.augmenter, self._gather(resident, batch), seed, step)
+        return batch
+
+    def train(
+        self, state: State, knobs: Knobs, resident: Batch, batch: Batch
+    ) -> tuple[State, jax.Array]:
+        """The next state, and the batch's mean loss."""
+        batch = self.inputs(resident, batch, knobs.seed, state.step)
+
+        def objective(params: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Weights, Sums]]:
+            outputs, weights = self.network.train(
+                state.weights._replace(params=params),
+                batch["inputs"],
+                _key(knobs.seed, _DROPOUT, state.step),
+            )
+            sums = self.task.sums(outputs, batch["targets"], jnp.ones(len(outputs)))
+            return sums["loss"] / len(outputs), (weights, sums)
+
+        params = state.weights.params
+        (loss, (weights, sums)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+        rate = knobs.learning_rate * self.schedule(state.step)
+        updates, optimizer = self.optimizer(rate, knobs.weight_decay).update(
+            gradients, state.optimizer, params
+        )
+        weights = weights._replace(params=optax.apply_updates(params, updates))
+        return State(
+            state.step + 1, weights, optimizer, jax.tree.map(jnp.add, state.sums, sums)
+        ), loss
+
+    def validate(self, sums: Sums, weights: Weights, resident: Batch, batch: Batch) -> Sums:
+        return jax.tree.map(jnp.add, sums, self._score(weights, self._gather(resident, batch)))
+
+    def _score(self, weights: Weights, batch: Batch) -> Sums:
+        inputs = self.augmenter.preprocessing.normalise(batch["images"])
+        return self.task.sums(
+            self.network.infer(weights, inputs), batch["targets"], batch["weight"]
+        )
+
+    def _gather(self, resident: Batch, batch: Batch) -> Batch:
+        return jax.lax.with_sharding_constraint(gather(resident, batch), self.devices.sharded)
+
+
+def jit(
+    function: Callable[..., Any], devices: Devices, *, donate: bool, deterministic: bool
+) -> Any:
+    """`function` over the mesh, with replicated results. It may reuse its first argument."""
+    return jax.jit(
+        function,
+        out_shardings=devices.replicated,
+        donate_argnums=(0,) if donate else (),
+        compiler_options={"xla_gpu_deterministic_ops": True} if deterministic else None,
+    )

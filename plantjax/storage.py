@@ -1,0 +1,71 @@
+"""Writes that a crash cannot leave half done, and the user's cache folder."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+import filelock
+import platformdirs
+
+from plantjax.errors import UserError
+
+PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("PLANTJAX_CACHE") or platformdirs.user_cache_dir("plantjax")
+    return Path(chosen).expanduser().absolute()
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """The cache entry `name`, a folder that `build` fills on first use: whole or not at all."""
+    entry = cache_folder() / name
+    if entry.is_dir():
+        return entry
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{entry}.lock"):
+            if not entry.is_dir():  # Another run may have built it while we waited.
+                _build(entry, build)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write the cache entry {entry}: {error}\n"
+            "Set PLANTJAX_CACHE to a writable folder with more room."
+        ) from error
+    return entry
+
+
+def _build(entry: Path, build: Callable[[Path], None]) -> None:
+    partial = entry.with_name(entry.name + PARTIAL)
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        build(partial)
+        partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        # File names need not be valid UTF-8; surrogateescape keeps their bytes.
+        with partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=2, allow_nan=False) + "\n")

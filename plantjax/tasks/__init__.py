@@ -1,0 +1,6 @@
+"""Tasks by name."""
+
+from plantjax.tasks.classify import Classify
+from plantjax.tasks.task import Task
+
+TASKS: dict[str, type[Task]] = {"classify": Classify}

@@ -1,0 +1,131 @@
+"""One label per photo."""
+
+import collections
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+import optax
+import scipy.special
+
+from plantjax.errors import UserError, listing
+from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
+from plantjax.naming import naturally_sorted
+from plantjax.tasks.task import Metrics, Sums, Task
+
+_MISTAKES_SHOWN = 24
+
+
+class Classify(Task):
+    target_columns = ("label", "labels", "class", "class name", "category", "disease", "species")
+    prediction_columns = ("label", "confidence")
+    selecting_metric = "accuracy"
+
+    @classmethod
+    def from_targets(cls, targets: Mapping[str, Sequence[str]]) -> Self:
+        task = cls(naturally_sorted(set(targets["train"])))
+        for first, second in itertools.pairwise(sorted(task.classes, key=str.casefold)):
+            if first.casefold() == second.casefold():
+                raise UserError(
+                    f"The classes {first!r} and {second!r} differ only in case. "
+                    "Spell them alike if they are one class, or rename one."
+                )
+        if len(task.classes) < 2:
+            raise UserError(
+                f"The training photos all have the class {task.classes[0]!r}. "
+                "Point data.path at a folder that holds a folder for each of two or more classes."
+            )
+        task.encode(list(itertools.chain(*targets.values())))
+        return task
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def encode(self, targets: Sequence[str]) -> np.ndarray:
+        number = {name: i for i, name in enumerate(self.classes)}
+        if unknown := naturally_sorted(set(targets) - set(number)):
+            raise UserError(
+                f"These classes have photos to score, but none to train on:{listing(unknown)}\n"
+                f"Classes are matched by name. The training classes are:{listing(self.classes)}"
+            )
+        return np.array([number[name] for name in targets], np.int32)
+
+    def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
+
+    def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
+        true = jax.nn.one_hot(targets, self.outputs)
+        predicted = jax.nn.one_hot(outputs.argmax(axis=1), self.outputs)
+        return {"true": true, "predicted": predicted, "hits": true * predicted}
+
+    def summarise(self, sums: Sums) -> Metrics:
+        hits, true, predicted = sums["hits"], sums["true"], sums["predicted"]
+        f1 = _ratio(2 * hits, true + predicted)
+        return {
+            "accuracy": float(hits.sum() / true.sum()),
+            "macro_f1": float(f1[true + predicted > 0].mean()),
+        }
+
+    def merit(self, metrics: Metrics) -> tuple[float, ...]:
+        return metrics[self.selecting_metric], -metrics["loss"]  # Small sets often tie.
+
+    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
+        """Logits whose softmax is the mean of the views' probabilities."""
+        return np.logaddexp.reduce(scipy.special.log_softmax(outputs, axis=1), axis=0)
+
+    def decode(self, output: np.ndarray) -> dict[str, Any]:
+        probabilities = scipy.special.softmax(output.astype(np.float64))
+        return {
+            "label": self.classes[output.argmax()],
+            "confidence": round(float(probabilities.max()), 6),
+            "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
+        }
+
+    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> dict[str, Any]:
+        return {"filename": file_name} | prediction["probabilities"]
+
+    def census(self, targets: Mapping[str, Sequence[str]]) -> Exhibit:
+        counts = [collections.Counter(names) for names in targets.values()]
+        rows = [(name, *(count[name] for count in counts)) for name in self.classes]
+        return Table("Photos per class and split", ("class", *targets), rows)
+
+    def exhibits(self, outputs: np.ndarray, targets: np.ndarray) -> list[Exhibit]:
+        counts = np.zeros((self.outputs, self.outputs), int)
+        np.add.at(counts, (targets, outputs.argmax(axis=1)), 1)
+        return [
+            Confusion("Confusion matrix", self.classes, counts),
+            self._class_scores(counts),
+            self._mistakes(outputs, targets),
+        ]
+
+    def _class_scores(self, counts: np.ndarray) -> Table:
+        hits, true, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+        columns = (
+            true,
+            _ratio(hits, predicted),
+            _ratio(hits, true),
+            _ratio(2 * hits, true + predicted),
+        )
+        rows = list(zip(self.classes, *(column.tolist() for column in columns), strict=True))
+        return Table("Scores per class", ("class", "photos", "precision", "recall", "F1"), rows)
+
+    def _mistakes(self, outputs: np.ndarray, targets: np.ndarray) -> Gallery:
+        confidence = scipy.special.softmax(outputs.astype(np.float64), axis=1).max(axis=1)
+        wrong = np.flatnonzero(outputs.argmax(axis=1) != targets)
+        worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:_MISTAKES_SHOWN]
+        captions: dict[int, Sequence[str]] = {
+            int(i): (
+                f"is {self.classes[targets[i]]}",
+                f"called {self.classes[outputs[i].argmax()]}, {confidence[i]:.0%} sure",
+            )
+            for i in worst
+        }
+        return Gallery("Most confident mistakes", captions, if_empty="No mistakes.")
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where `whole` is 0."""
+    return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)

@@ -1,0 +1,119 @@
+"""Puts a plan's data and steps on the devices, and compiles the steps."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from plantjax import optim, step
+from plantjax.data import cache, photos
+from plantjax.data.order import InOrder, Shuffled
+from plantjax.dataset import Dataset
+from plantjax.feed import Feed
+from plantjax.plan import Plan
+from plantjax.step import Knobs, State, Steps
+from plantjax.tasks.task import Sums
+
+
+def decode(plan: Plan, dataset: Dataset) -> dict[str, cache.Arrays]:
+    """The train and val arrays. Test photos are only checked, so that none fails at the end."""
+    with photos.naming_all_bad(dataset.paths):
+        arrays = {
+            "train": cache.whole_photos(dataset.part_photos("train"), plan.canvas),
+            "val": cache.centre_views(dataset.part_photos("val"), plan.augmenter.preprocessing),
+        }
+        photos.check([photo.path for photo in dataset.part_photos("test")])
+    targets = dataset.targets()
+    return {name: arrays[name] | {"targets": plan.task.encode(targets[name])} for name in arrays}
+
+
+class Trainer:
+    def __init__(self, plan: Plan, arrays: dict[str, cache.Arrays]) -> None:
+        config, devices, settings = plan.config, plan.devices, plan.config.optim
+        self.plan = plan
+        rows = {name: len(part["targets"]) for name, part in arrays.items()}
+        on_host = plan.augment_on == "host"
+        self.train_feed = Feed(
+            arrays["train"],
+            Shuffled(rows["train"], config.train.batch_size, config.seed),
+            devices,
+            resident=plan.resident,
+            on_host=step.host_augmentation(plan.augmenter, config.seed) if on_host else None,
+        )
+        self.val_feed = Feed(
+            arrays["val"],
+            InOrder(rows["val"], config.train.batch_size),
+            devices,
+            resident=plan.resident,
+        )
+        self.steps = Steps(
+            plan.network,
+            plan.task,
+            plan.augmenter,
+            functools.partial(optim.sgd, momentum=settings.momentum, nesterov=settings.nesterov),
+            optim.StepDecay(
+                self.train_feed.order.steps,
+                settings.warmup_epochs,
+                settings.decay_epochs,
+                settings.decay_factor,
+            ),
+            devices,
+        )
+        self.knobs = devices.replicate(
+            Knobs(
+                np.uint32(config.seed), *np.float32([settings.learning_rate, settings.weight_decay])
+            )
+        )
+        example = devices.replicate(arrays["train"]["targets"][:1])
+        self._init = self._jit(self.steps.init, donate=False).trace(self.knobs, example)
+        self._init_arguments = self.knobs, example
+        self.template: State = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=devices.replicated),
+            self._init.out_info,
+        )
+
+    def trace_train(self) -> Any:
+        feed = self.train_feed
+        return self._jit(self.steps.train).trace(
+            self.template, self.knobs, feed.resident, feed.load(0)
+        )
+
+    def trace_validate(self) -> Any:
+        feed, state = self.val_feed, self.template
+        return self._jit(self.steps.validate).trace(
+            state.sums, state.weights, feed.resident, feed.load(0)
+        )
+
+    def compile(self, saved: State | None) -> State:
+        """Compiles each step, once and for all, and returns the saved state or a new one."""
+        # XLA releases the GIL, so one program compiles while the next is traced.
+        with ThreadPoolExecutor() as pool:
+            train = pool.submit(self.trace_train().lower().compile)
+            validate = pool.submit(self.trace_validate().lower().compile)
+            if saved is None:
+                state = self._init.lower().compile()(*self._init_arguments)
+            else:
+                state = self.plan.devices.replicate(saved)
+            self._train, self._validate = train.result(), validate.result()
+        return jax.block_until_ready(state)
+
+    def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:
+        """One step. It consumes `state`."""
+        return self._train(state, self.knobs, self.train_feed.resident, batch)
+
+    def validate(self, state: State) -> Sums:
+        sums, feed = self.zero_sums(), self.val_feed
+        with feed.batches(range(feed.order.steps)) as batches:
+            for batch in batches:
+                sums = self._validate(sums, state.weights, feed.resident, batch)
+        return jax.device_get(sums)
+
+    def zero_sums(self) -> Sums:
+        zeros = jax.tree.map(lambda total: np.zeros(total.shape, total.dtype), self.template.sums)
+        return self.plan.devices.replicate(zeros)
+
+    def _jit(self, function: Any, *, donate: bool = True) -> Any:
+        deterministic = self.plan.config.train.deterministic
+        return step.jit(function, self.plan.devices, donate=donate, deterministic=deterministic)
