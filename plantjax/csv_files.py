@@ -1,6 +1,7 @@
 """The CSV files that plantjax writes, in which a spreadsheet never sees a formula."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -21,9 +22,14 @@ def unguard(cell: str) -> str:
 
 def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with storage.replacing(path) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(guard, header))
-        writer.writerows(map(guard, row) for row in rows)
+        plain = csv.writer(file, lineterminator="\n")
+        quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for row in itertools.chain([header], rows):
+            # csv would leave a carriage return bare, and so start a new row with what follows it.
+            writer = (
+                quoted if any(isinstance(cell, str) and "\r" in cell for cell in row) else plain
+            )
+            writer.writerow(map(guard, row))
 
 
 def write_records(path: Path, header: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:

@@ -8,13 +8,14 @@ from pathlib import Path
 from plantjax.config.schema import Config
 from plantjax.data import groups, photos, sources, split
 from plantjax.data.index import SPLITS, Index, Request, Sample
+from plantjax.data.photos import Photo
 from plantjax.tasks import TASKS
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     index: Index
-    photos: dict[str, photos.Photo]  # By sample's file.
+    photos: dict[str, Photo]  # By sample's file.
 
     @property
     def samples(self) -> list[Sample]:
@@ -27,7 +28,7 @@ class Dataset:
     def part(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
 
-    def part_photos(self, name: str) -> list[photos.Photo]:
+    def part_photos(self, name: str) -> list[Photo]:
         return [self.photos[sample.file] for sample in self.part(name)]
 
     def targets(self) -> dict[str, list[str]]:

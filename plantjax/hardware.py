@@ -48,7 +48,7 @@ GPU = Platform(
 
 def start() -> Platform:
     """Starts JAX, and refuses to fall back from a GPU to the CPU."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     try:
@@ -98,7 +98,7 @@ def _refuse_an_idle_gpu() -> None:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if (
         hidden
-        or (jax.config.jax_platforms or "").startswith("cpu")
+        or (jax.config.values["jax_platforms"] or "").startswith("cpu")
         or not shutil.which("nvidia-smi")
     ):
         return

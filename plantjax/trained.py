@@ -73,8 +73,10 @@ class TrainedRun:
         self, names: Sequence[str], photos: Sequence[decode.Source], split: str
     ) -> Iterator[Prediction]:
         for name, output in zip(names, self._inference.outputs(photos, split), strict=True):
-            failed = isinstance(output, UserError)
-            yield {"file": name} | ({"error": str(output)} if failed else self.task.decode(output))
+            if isinstance(output, decode.UnreadablePhoto):
+                yield {"file": name, "error": str(output)}
+            else:
+                yield {"file": name} | self.task.decode(output)
 
     def _own_photos(self, split: str, data: Location | None) -> tuple[Path, list[Sample]]:
         samples = [sample for sample in self.folder.read_split() if sample.split == split]

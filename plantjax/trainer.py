@@ -63,7 +63,9 @@ class Trainer:
         )
         self.knobs = devices.replicate(
             Knobs(
-                np.uint32(config.seed), *np.float32([settings.learning_rate, settings.weight_decay])
+                np.uint32(config.seed),
+                np.float32(settings.learning_rate),
+                np.float32(settings.weight_decay),
             )
         )
         example = devices.replicate(arrays["train"]["targets"][:1])

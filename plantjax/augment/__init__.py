@@ -78,4 +78,4 @@ class Augmenter:
             if augmentation.stage == stage and (strength := self.strengths.get(name)):
                 # Keyed by name, so that turning one off leaves the others' draws as they were.
                 own_key = jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))
-                yield functools.partial(augmentation.apply, own_key, strength)
+                yield functools.partial(augmentation.apply, own_key, float(strength))

@@ -40,9 +40,8 @@ def horizontal_flip(key: jax.Array, strength: float, window: Window) -> Window:
 
 def resample(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     """Bilinear and antialiased, as two matrix products: uint8 [H, W, 3] -> float32 [S, S, 3]."""
-    down, across = (
-        _weights(*(field[axis] for field in window), canvas.shape[axis], size) for axis in (0, 1)
-    )
+    start, stop, extent = window
+    down, across = (_weights(start[i], stop[i], extent[i], canvas.shape[i], size) for i in (0, 1))
     rows = jnp.einsum("yh,hwc->ywc", down, canvas.astype(jnp.float32))
     return jnp.einsum("xw,ywc->yxc", across, rows)
 

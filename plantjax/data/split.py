@@ -75,10 +75,17 @@ class _Dealer:
         self._reserve = self._train.total() / 2
 
     def deal(self) -> list[str]:
-        for unit in range(len(self._units)):
-            split = max(self._fractions, key=lambda split: self._gain(unit, split))
-            if self._gain(unit, split) > 0 and self._can_spare(unit):
-                self._move(unit, split)
+        # First the units that fit within the shares, then any that brings them closer.
+        for may_overshoot in (False, True):
+            for unit, counts in enumerate(self._units):
+                split = max(self._fractions, key=lambda split: self._gain(unit, split))
+                fits = all(n <= self._lack(split, name) + 0.5 for name, n in counts.items())
+                if (
+                    (fits or may_overshoot)
+                    and self._gain(unit, split) > 0
+                    and self._can_spare(unit)
+                ):
+                    self._move(unit, split)
 
         # Rare classes and large groups round to nothing; they get the smallest unit there is.
         smallest_first = sorted(range(len(self._units)), key=lambda u: self._units[u].total())
@@ -93,13 +100,12 @@ class _Dealer:
                     self._move(unit, split)
         return self._places
 
+    def _lack(self, split: str, name: str) -> float:
+        return self._fractions[split] * self._totals[name] - self._held[split][name]
+
     def _gain(self, unit: int, split: str) -> float:
         """How far the unit would lower the split's squared distance from its shares."""
-        return sum(
-            count
-            * (2 * (self._fractions[split] * self._totals[name] - self._held[split][name]) - count)
-            for name, count in self._units[unit].items()
-        )
+        return sum(n * (2 * self._lack(split, name) - n) for name, n in self._units[unit].items())
 
     def _can_spare(self, unit: int) -> bool:
         """Whether the unit is in training, and each of its classes would still be without it."""

@@ -89,7 +89,7 @@ class Classify(Task):
 
     def census(self, targets: Mapping[str, Sequence[str]]) -> Exhibit:
         counts = [collections.Counter(names) for names in targets.values()]
-        rows = [(name, *(count[name] for count in counts)) for name in self.classes]
+        rows: list[Any] = [(name, *(count[name] for count in counts)) for name in self.classes]
         return Table("Photos per class and split", ("class", *targets), rows)
 
     def exhibits(self, outputs: np.ndarray, targets: np.ndarray) -> list[Exhibit]:

@@ -1,0 +1,55 @@
+"""Every test runs on four simulated devices, with a cache of its own and only loopback."""
+
+import os
+import socket
+
+import jax
+import pytest
+
+from plantjax.data import generated
+
+pytest.register_assert_rewrite("support")
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that tests start.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost"), f"a test reached for {host}"
+        return look_up(host, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLANTJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TFDS_DATA_DIR", raising=False)
+        patch.setattr(socket, "getaddrinfo", loopback_only)
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANTJAX_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def leaves(tmp_path_factory):
+    """Four classes of 19 images. At TINY's fractions that is 52 train, 12 val and 12 test."""
+    root = tmp_path_factory.mktemp("leaves")
+    generated.write_leaves(root, 19)
+    return root
+
+
+@pytest.fixture(scope="session")
+def finished(leaves, tmp_path_factory):
+    """A finished run on one device, which tests must not change."""
+    from support import run_tiny
+
+    workdir = tmp_path_factory.mktemp("runs") / "finished"
+    run_tiny(leaves, workdir)
+    return workdir

@@ -1,0 +1,137 @@
+"""Small data sets and runs that tests share."""
+
+import csv
+import json
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from PIL import Image
+
+from plantjax import cli, dataset, hardware, plan, trainer
+from plantjax.config import files, values
+
+REPOSITORY = Path(__file__).parents[1]
+SHARED = REPOSITORY.parent / "shared" / "data"
+needs_real_photos = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the real photos are not beside the checkout"
+)
+
+TINY = {
+    "data.image_size": 32,
+    "data.val_fraction": 0.15,
+    "data.test_fraction": 0.15,
+    "data.test_views": "ten_crop",
+    "augment.saturation": 0.4,
+    "augment.lighting": 0.1,
+    "train.epochs": 3,
+    "train.batch_size": 8,
+    "train.devices": 1,
+    "optim.learning_rate": 0.005,
+    "optim.weight_decay": 0.001,
+    "optim.decay_epochs": 2,
+}
+
+
+def tiny_arguments(data, workdir, overrides=None):
+    settings = TINY | {"data.path": data} | (overrides or {})
+    folder = ["--workdir", str(workdir)] if workdir else []
+    return ["--config", "demo", *folder, *(f"--config.{k}={v}" for k, v in settings.items())]
+
+
+def run_tiny(data, workdir, overrides=None):
+    assert cli.main(tiny_arguments(data, workdir, overrides)) == 0
+    return read_json(Path(workdir, "result.json"))
+
+
+def tiny_config(data, overrides=None):
+    settings = TINY | {"data.path": str(data)} | (overrides or {})
+    return values.resolve(files.load_config("demo"), settings)
+
+
+def read_data(path, overrides=None):
+    """The data as a run with default settings would split it."""
+    config = values.resolve({}, {"data.path": str(path)} | (overrides or {}))
+    return dataset.read(config).with_new_split(config)
+
+
+def make_trainer(data, overrides=None, platform=hardware.CPU):
+    config = tiny_config(data, overrides)
+    photos = dataset.read(config).with_new_split(config)
+    planned = plan.make(config, photos, platform)
+    return trainer.Trainer(planned, trainer.decode(planned, photos))
+
+
+def launch(arguments, **options):
+    command = [sys.executable, str(REPOSITORY / "launch.py"), *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, **pipes | options)
+
+
+def output_of(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def refusal(capsys, arguments):
+    """The message with which a command ends as a user's mistake."""
+    capsys.readouterr()
+    assert cli.main(list(map(str, arguments))) == 2
+    return capsys.readouterr().err
+
+
+def write_photos(root, names, size=(24, 24)):
+    """A different picture for each name."""
+    for name in names:
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng(zlib.crc32(name.encode()))
+        Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).save(path)
+    return root
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def read_csv(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_epochs(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def last_state(workdir):
+    (latest,) = (workdir / "checkpoints").glob("latest-*")
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        return checkpointer.restore(latest)
+
+
+def assert_same_run(workdir, reference, tolerance):
+    """Losses, metrics, weights and optimizer state; a tolerance of 0 asks for the same bits."""
+    close = {"rel": tolerance, "abs": tolerance}
+    for ours, theirs in zip(read_epochs(workdir), read_epochs(reference), strict=True):
+        assert ours["step"] == theirs["step"]
+        for part in ("train", "val"):
+            assert ours[part] == pytest.approx(theirs[part], **close)
+    for part in ("val", "test"):
+        expected = read_json(reference / "result.json")[part]
+        assert read_json(workdir / "result.json")[part] == pytest.approx(expected, **close)
+    ours, theirs = last_state(workdir), last_state(reference)
+    assert ours.keys() == theirs.keys()
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], tolerance, tolerance, err_msg=name)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

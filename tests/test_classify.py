@@ -1,0 +1,77 @@
+import jax
+import numpy as np
+import pytest
+import scipy.special
+from sklearn import metrics
+
+from plantjax import UserError
+from plantjax.tasks.classify import Classify
+
+TASK = Classify(list("abcdef"))
+
+
+@pytest.fixture
+def scored():
+    """Class e is predicted but never true, and f is neither."""
+    rng = np.random.default_rng(0)
+    targets = rng.integers(0, 4, 50).astype(np.int32)
+    logits = rng.normal(size=(50, 6)) + np.eye(6)[targets] - 20 * np.eye(6)[5]
+    return logits.astype(np.float32), targets
+
+
+def test_summed_metrics_equal_scikit_learns_and_ignore_padding(scored):
+    logits, targets = scored
+    batches = [
+        TASK.sums(logits[rows % 50], targets[rows % 50], np.float32(rows < 50))
+        for rows in np.arange(64).reshape(4, 16)
+    ]
+    probabilities = scipy.special.softmax(np.float64(logits), axis=1)
+    assert TASK.metrics(jax.tree.map(lambda *parts: sum(parts), *batches)) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(targets, logits.argmax(1)),
+            "macro_f1": metrics.f1_score(targets, logits.argmax(1), average="macro"),
+            "loss": metrics.log_loss(targets, probabilities, labels=range(6)),
+        }
+    )
+
+
+def test_exhibits_equal_scikit_learns(scored):
+    logits, targets = scored
+    predicted, labels = logits.argmax(1), range(6)
+    confusion, table, mistakes = TASK.exhibits(logits, targets)
+    expected = metrics.confusion_matrix(targets, predicted, labels=labels)
+    np.testing.assert_array_equal(confusion.counts, expected)
+    precision, recall, f1, support = metrics.precision_recall_fscore_support(
+        targets, predicted, labels=labels, zero_division=np.nan
+    )
+    expected = np.column_stack([support, precision, recall, f1])
+    np.testing.assert_allclose([row[1:] for row in table.rows], expected)
+    shown = list(mistakes.captions)
+    confidence = scipy.special.softmax(logits, axis=1).max(1)
+    assert shown == sorted(np.flatnonzero(predicted != targets), key=lambda i: -confidence[i])[:24]
+
+
+def test_views_are_averaged_as_probabilities():
+    views = np.log(np.float32([[0.9, 0.1], [0.2, 0.8], [0.4, 0.6]])) + np.float32([[5], [0], [-3]])
+    task = Classify(["a", "b"])
+    probabilities = task.decode(task.merge_views(views))["probabilities"]
+    assert probabilities == pytest.approx({"a": 0.5, "b": 0.5})
+
+
+def test_classes_sort_naturally_and_match_by_name():
+    task = Classify.from_targets({"train": ["c_10", "c_2", "c_1"], "test": ["c_10"]})
+    assert task.classes == ("c_1", "c_2", "c_10")
+    assert task.encode(["c_10"]).tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        ({"train": ["rust", "scab"], "test": ["Scab"]}, "none to train on:\n  Scab"),
+        ({"train": ["rust", "Rust", "scab"]}, "differ only in case"),
+        ({"train": ["rust"]}, "all have the class 'rust'"),
+    ],
+)
+def test_doubtful_classes_are_refused(targets, message):
+    with pytest.raises(UserError, match=message):
+        Classify.from_targets(targets)

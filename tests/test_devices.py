@@ -1,0 +1,107 @@
+import os
+import shutil
+import socket
+
+import pytest
+from support import (
+    assert_same_run,
+    launch,
+    make_trainer,
+    output_of,
+    read_csv,
+    read_epochs,
+    read_json,
+    run_tiny,
+    tiny_arguments,
+)
+
+from plantjax import UserError, hardware
+
+
+def test_four_devices_match_one(leaves, finished, tmp_path):
+    assert run_tiny(leaves, tmp_path, {"train.devices": 4})["devices"]["count"] == 4
+    assert_same_run(tmp_path, finished, 1e-4)
+
+
+def test_two_processes_match_one_device(leaves, finished, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    arguments = tiny_arguments(leaves, tmp_path, {"train.devices": 0})
+    arguments += ["--coordinator", address, "--processes=2"]
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    processes = [launch([*arguments, f"--process-id={i}"], env=env) for i in (0, 1)]
+    try:
+        leader, follower = map(output_of, processes)
+    finally:
+        processes[1].kill()
+    assert "4 x cpu in 2 processes" in leader
+    assert "epoch" not in follower
+    assert_same_run(tmp_path, finished, 1e-4)
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_each_validation_image_counts_once(leaves, devices):
+    trainer = make_trainer(leaves, {"train.devices": devices})
+    sums = trainer.validate(trainer.compile(None))
+    assert sums["images"] == 12  # In batches of 8.
+    assert sums["true"].tolist() == [3, 3, 3, 3]
+
+
+def test_the_loops_validation_equals_scoring_the_files(finished):
+    result = read_json(finished / "result.json")
+    assert read_epochs(finished)[result["best_epoch"] - 1]["val"] == pytest.approx(
+        result["val"], 1e-5
+    )
+    assert sum(row["split"] == "val" for row in read_csv(finished / "predictions.csv")) == 12
+
+
+@pytest.mark.parametrize(
+    ("model", "batch_size", "count", "reason"),
+    [
+        ("alexnet", 32, 1, "not worth their communication"),
+        ("alexnet", 512, 4, "each has enough work"),
+        ("resnet34", 32, 2, "not worth their communication"),
+        ("resnet34", 99, 3, "do not divide"),
+    ],
+)
+def test_a_run_takes_the_devices_that_are_worthwhile(leaves, model, batch_size, count, reason):
+    settings = {"model.name": model, "train.batch_size": batch_size, "data.image_size": 224}
+    plan = make_trainer(leaves, settings | {"train.devices": 0}, hardware.GPU).plan
+    assert plan.devices.count == count
+    assert reason in plan.notes[0]
+    assert "--config.train.devices" in plan.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (
+            {"train.devices": 4, "train.batch_size": 10},
+            "does not divide over 4 devices; use 8 or 12",
+        ),
+        ({"train.devices": 5}, "JAX sees 4"),
+        ({"data.placement": "resident", "data.augment_on": "host"}, "Set either one to auto"),
+    ],
+)
+def test_impossible_plans_name_the_remedy(leaves, settings, message):
+    with pytest.raises(UserError, match=message):
+        make_trainer(leaves, settings)
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="there is a real GPU")
+@pytest.mark.parametrize(
+    ("answer", "asked", "expected"),
+    [
+        ("echo 'NVIDIA H100, 580.65.06, 9.0'", [], 'pip install "jax[cuda13]=='),
+        ("echo 'Tesla V100, 580.65.06, 7.0'", [], 'pip install "jax[cuda12]=='),
+        ("echo 'NVIDIA H100, 580.65.06, 9.0'", ["--cpu"], "does not exist"),
+        ("echo 'No devices were found'; exit 6", [], "does not exist"),
+    ],
+)
+def test_a_gpu_that_jax_cannot_use_stops_the_run(tmp_path, answer, asked, expected):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = os.environ | {"PATH": str(tmp_path), "JAX_PLATFORMS": ""}
+    env.pop("CUDA_VISIBLE_DEVICES", None)
+    arguments = tiny_arguments(tmp_path / "absent", tmp_path / "run")
+    assert expected in output_of(launch([*arguments, *asked], env=env), status=2)

@@ -1,0 +1,56 @@
+import pytest
+from support import SHARED, needs_real_photos, read_data, write_photos
+
+from plantjax import UserError
+
+PHOTOS = [f"{name}/{i}.jpg" for name in ("rust", "scab, late") for i in range(10)]
+
+
+def test_given_splits_are_kept_in_any_spelling(tmp_path):
+    names = [f"Train/{p}" for p in PHOTOS] + ["VALID/rust/a.png", "test/scab, late/b.JPG"]
+    data = read_data(write_photos(tmp_path, names))
+    assert data.counts() == {"train": 20, "val": 1, "test": 1}
+    assert data.targets()["test"] == ["scab, late"]
+
+
+@pytest.mark.parametrize(("given", "made"), [("test", "val"), ("validation", "test")])
+def test_a_missing_split_comes_out_of_training(tmp_path, given, made):
+    data = read_data(
+        write_photos(tmp_path, [f"train/{p}" for p in PHOTOS] + [f"{given}/rust/a.jpg"])
+    )
+    assert [sample.file[:6] for sample in data.part(made)] == ["train/"] * 2
+    assert len(data.part("train")) == 18
+
+
+def test_litter_wrappers_and_link_loops_change_nothing(tmp_path):
+    clean = read_data(write_photos(tmp_path / "clean", PHOTOS))
+    root = write_photos(tmp_path / "messy" / "unzipped", PHOTOS)
+    write_photos(root, [".ipynb_checkpoints/a.jpg", "__MACOSX/rust/0.jpg", "rust/._0.jpg"])
+    for name in (".DS_Store", "rust/Thumbs.db", "rust/notes.txt"):
+        (root / name).write_text("not a photo")
+    (root / "rust" / "loop").symlink_to(root)
+    (root / "empty").mkdir()
+    assert read_data(tmp_path / "messy").samples == clean.samples
+
+
+def test_photos_with_no_class_are_reported(tmp_path):
+    data = read_data(write_photos(tmp_path, [f"train/{p}" for p in PHOTOS] + ["test/a.jpg"]))
+    assert any("Left out 1 photos" in note for note in data.notes())
+    assert len(data.samples) == 20
+
+
+def test_there_is_no_falling_back_to_other_data(tmp_path):
+    with pytest.raises(UserError, match="does not exist"):
+        read_data(tmp_path / "absent")
+    with pytest.raises(UserError, match="Found no labelled photos"):
+        read_data(tmp_path)
+    with pytest.raises(UserError, match=r"--config\.data\.path=DIR"):
+        read_data("")
+    with pytest.raises(UserError, match="no training photos"):
+        read_data(write_photos(tmp_path, [f"test/{p}" for p in PHOTOS]))
+
+
+@needs_real_photos
+def test_real_folders_keep_their_splits():
+    data = read_data(SHARED / "beans")
+    assert data.counts() == {"train": 1034, "val": 133, "test": 128}

@@ -1,0 +1,121 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn import metrics
+from support import read_csv, read_json, refusal, run_tiny, write_photos
+
+import plantjax
+from plantjax import cli
+
+
+def run(*arguments):
+    assert cli.main(list(map(str, arguments))) == 0
+
+
+def scored(workdir, split="test"):
+    return [row for row in read_csv(workdir / "predictions.csv") if row["split"] == split]
+
+
+def test_predict_on_the_test_files_gives_the_labels_that_were_scored(leaves, finished, tmp_path):
+    rows = scored(finished)
+    run("predict", finished, *(leaves / row["file"] for row in rows), "--out", tmp_path / "p.csv")
+    predicted = read_csv(tmp_path / "p.csv")
+    labels, truth = [row["label"] for row in predicted], [row["truth"] for row in rows]
+    assert labels == [row["label"] for row in rows]
+    assert [row["confidence"] for row in predicted] == [row["confidence"] for row in rows]
+    result = read_json(finished / "result.json")["test"]
+    assert result["accuracy"] == pytest.approx(metrics.accuracy_score(truth, labels))
+    assert result["macro_f1"] == pytest.approx(metrics.f1_score(truth, labels, average="macro"))
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_split_can_stand_in_for_files(finished, tmp_path, split):
+    run("predict", finished, "--split", split, "--out", tmp_path / "p.csv")
+    rows = [(row["file"], row["label"]) for row in read_csv(tmp_path / "p.csv")]
+    assert rows == [(row["file"], row["label"]) for row in scored(finished, split)]
+    run("evaluate", finished, "--split", split, "--out", tmp_path / "e.json")
+    assert read_json(tmp_path / "e.json") == pytest.approx(
+        read_json(finished / "result.json")[split]
+    )
+
+
+def test_a_moved_run_works_with_its_data_gone(leaves, tmp_path, capsys, empty_cache):
+    data = shutil.copytree(leaves, tmp_path / "data")
+    result = run_tiny(data, tmp_path / "run")
+    shutil.rmtree(data)
+    shutil.rmtree(empty_cache)
+    assert run_tiny(data, tmp_path / "run") == result
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    first = scored(moved)[0]
+    assert plantjax.load(moved).predict(leaves / first["file"])[0]["label"] == first["label"]
+    assert "--data DIR --split test" in refusal(capsys, ["evaluate", moved])
+    assert plantjax.load(moved).evaluate(leaves, "test") == pytest.approx(result["test"])
+
+
+def test_paths_images_and_arrays_predict_alike(finished, tmp_path):
+    path = write_photos(tmp_path, ["a.png"], (50, 80)) / "a.png"
+    trained = plantjax.load(finished)
+    with Image.open(path) as photo:
+        pixels = np.asarray(photo)
+        rows = trained.predict([path, str(tmp_path), photo, pixels])
+    rows += trained.predict(pixels) + trained.predict(np.stack([pixels] * 2))
+    assert len(rows) == 7
+    for row in rows:
+        assert row["probabilities"] == pytest.approx(rows[0]["probabilities"], abs=1e-6)
+    assert "expected uint8" in trained.predict(pixels / 255)[0]["error"]
+    assert trained.predict([]) == []
+
+
+def test_a_bad_photo_gets_a_row_and_the_others_results(finished, tmp_path, capsys):
+    photos = write_photos(tmp_path / "photos", ["1.jpg", "10.jpg"])
+    (photos / "2.jpg").write_text("not a photo")
+    out = tmp_path / "p.csv"
+    run("predict", finished, photos, "--out", out)
+    rows = read_csv(out)
+    assert [(bool(r["label"]), bool(r["error"])) for r in rows] == [(1, 0), (0, 1), (1, 0)]
+    assert "2.jpg" in refusal(capsys, ["predict", finished, photos, "--submission", "--out", out])
+    assert "None of the" in refusal(capsys, ["predict", finished, photos / "2.jpg", "--out", out])
+    assert read_csv(out) == rows
+
+
+def test_a_submission_has_a_probability_per_class_in_numeric_order(tmp_path, capsys):
+    data = write_photos(tmp_path / "data", [f"c_{c}/{i}.jpg" for c in range(12) for i in range(3)])
+    run_tiny(data, tmp_path / "run", {"train.epochs": 1})
+    command = ["predict", tmp_path / "run", "--submission", "--out", tmp_path / "s.csv"]
+    run(*command, data / "c_3")
+    rows = read_csv(tmp_path / "s.csv")
+    assert list(rows[0]) == ["filename", *(f"c_{c}" for c in range(12))]
+    assert [row.pop("filename") for row in rows] == ["0.jpg", "1.jpg", "2.jpg"]
+    assert [sum(map(float, row.values())) for row in rows] == pytest.approx([1, 1, 1])
+    assert "would be one name" in refusal(capsys, [*command, data])
+
+
+def test_other_data_is_matched_by_class_name_and_never_includes_training_photos(
+    leaves, finished, tmp_path, capsys
+):
+    test = [row for row in scored(finished) if row["truth"] == "rust"]
+    trained = next(row for row in read_csv(finished / "split.csv") if row["split"] == "train")
+    (tmp_path / "rust").mkdir()
+    for i, row in enumerate([*test, trained]):
+        shutil.copy(leaves / row["file"], tmp_path / "rust" / f"{i}.jpg")
+    accuracy = plantjax.load(finished).evaluate(tmp_path)["accuracy"]
+    assert accuracy == pytest.approx(np.mean([row["label"] == "rust" for row in test]))
+    assert "Left out 1 photos that the run was trained on" in capsys.readouterr().out
+    write_photos(tmp_path, ["blight/a.jpg"])
+    assert "blight" in refusal(capsys, ["evaluate", finished, "--data", tmp_path])
+
+
+def test_mistakes_name_their_cause(finished, tmp_path, capsys):
+    out = ["--out", tmp_path / "p.csv"]
+    assert "no file or folder" in refusal(capsys, ["predict", finished, tmp_path / "x.jpg", *out])
+    assert "Found no photos" in refusal(capsys, ["predict", finished, tmp_path, *out])
+    assert "Give either photos" in refusal(capsys, ["predict", finished, *out])
+    assert "not a run folder" in refusal(capsys, ["evaluate", tmp_path])
+    assert "run's own files" in refusal(
+        capsys, ["evaluate", finished, "--out", finished / "result.json"]
+    )
+    damaged = shutil.copytree(finished, tmp_path / "damaged")
+    shutil.rmtree(damaged / "checkpoints")
+    assert "missing or damaged" in refusal(capsys, ["evaluate", damaged])

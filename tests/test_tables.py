@@ -1,0 +1,86 @@
+import collections
+
+import pytest
+from support import SHARED, needs_real_photos, read_data, write_photos
+
+from plantjax import UserError, csv_files, dataset
+from plantjax.config import values
+
+EXPECTED = [("images/a.jpg", "001"), ("images/b 1.jpg", "NA"), ("images/é.png", "10")]
+
+
+def read(root, text, name="labels.csv", **keys):
+    write_photos(root, [file for file, _ in EXPECTED])
+    (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return dataset.read_index(values.resolve({"data": {"path": root} | keys}))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label\na.jpg,001\nb 1.jpg,NA\né.png,10\n",
+        "\ufeffFile Name ; Label\r\na.jpg;001\r\n;\r\nb 1.jpg; NA\r\né.png;10",
+        "Trial 7, spring\n\nimage_id\tnote\tclass\na\tx,y\t001\nb 1\t\tNA\ne\u0301\t\t10\n",
+        '"path","label",\n"images\\a.JPG","001",\n./images/b 1.jpg,NA,\nC:\\me\\images\\é.png,10\n',
+        "file,label\ra.jpg,001\ra.jpg,001\rb 1.jpg,NA\rfile,label\ré.png,10\r",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert [(s.file, s.target) for s in read(tmp_path, text).samples] == EXPECTED
+
+
+def test_keys_name_the_table_and_its_columns(tmp_path):
+    text = "foto,label,art,teil,group\na.jpg,x,rust,Train,p1\nb 1.jpg,y,scab,validation,p2\n"
+    keys = {"file_column": "foto", "target_column": "art", "split_column": "teil"}
+    index = read(tmp_path, text, "t.csv", table="t.csv", **keys)
+    facts = [(s.target, s.given_split, s.group) for s in index.samples]
+    assert facts == [("rust", "train", "p1"), ("scab", "val", "p2")]
+    assert "Left out 1 photos that have no row" in index.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,label\na.jpg,x\ngone.jpg,y\n", "line 3: 'gone.jpg' is not beside"),
+        ("file,label\na.jpg,\n", "line 2: a.jpg has no label"),
+        ("file,label\na.jpg,x\na.jpg,y\n", "line 3: a.jpg differs from line 2"),
+        ("file,label\na.jpg,Pepper, bell\n", "line 2 has 3 cells"),
+        ("file,label,split\na.jpg,x,train\né.png,y,\n", "line 3: ''"),
+        ("file,kind\na.jpg,x\n", "Set data.target_column to one of: file, kind"),
+        ("file,label,Label\na.jpg,x,y\n", "2 columns named label"),
+        ("a.jpg,x\n", "no header row"),
+        ("file,label\n", "no rows"),
+        ("file,label\né.png,x\n".encode("cp1252"), "CSV UTF-8"),
+    ],
+)
+def test_doubtful_tables_are_refused_with_the_cause(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_name_that_fits_two_photos_is_refused(tmp_path):
+    write_photos(tmp_path, ["images/a.png"])
+    with pytest.raises(UserError, match=r"could be .*a\.jpg or .*a\.png"):
+        read(tmp_path, "file,label\na,x\n")
+
+
+def test_written_text_is_never_a_formula_and_reads_back_unchanged(tmp_path):
+    cells = ["=1+1", "+a", "-a", "@a", "'=1", "'a", "-1", 'a,"b"\nc', "a\rb", "", "葉"]
+    csv_files.write(tmp_path / "t.csv", ["cell", "n"], [(cell, 0) for cell in cells])
+    assert (tmp_path / "t.csv").read_text().splitlines()[1:5] == [
+        "'=1+1,0",
+        "'+a,0",
+        "'-a,0",
+        "'@a,0",
+    ]
+    assert [row["cell"] for row in csv_files.read_records(tmp_path / "t.csv")] == cells
+
+
+@needs_real_photos
+def test_weeds_load_with_only_a_path():
+    targets = read_data(SHARED / "weeds").targets()
+    assert {name: collections.Counter(part) for name, part in targets.items()} == {
+        "train": {"1": 160, "3": 99},
+        "val": {"1": 20, "3": 12},
+        "test": {"1": 20, "3": 12},
+    }
