@@ -1,9 +1,9 @@
+import itertools
 import json
-import re
 from pathlib import Path
 
 import pytest
-from support import SHARED, needs_real_photos, read_csv, read_data
+from support import SHARED, needs_real_photos, read_csv, read_data, read_json
 
 from plantjax import UserError
 from plantjax.data import groups
@@ -67,7 +67,8 @@ def test_the_real_leaf_map_gives_the_known_leaves():
         SHARED / "plantvillage", {"data.groups": SHARED / "plantvillage-leaf-map.json"}
     )
     known = {row["file"]: row["leaf"] for row in read_csv(SHARED / "plantvillage-leaves.csv")}
-    numbered = {file: leaf for file, leaf in known.items() if re.search(r":::[\d.]+$", leaf)}
+    mapped = set(itertools.chain(*read_json(SHARED / "plantvillage-leaf-map.json").values()))
+    numbered = {file: leaf for file, leaf in known.items() if leaf in mapped}
     assert len(numbered) == 3658
     assert numbered.items() <= {Path(s.file).name: s.group for s in data.samples}.items()
     assert not any("scores may be too high" in note for note in data.notes())

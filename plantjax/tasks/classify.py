@@ -119,7 +119,7 @@ class Classify(Task):
         captions: dict[int, Sequence[str]] = {
             int(i): (
                 f"is {self.classes[targets[i]]}",
-                f"called {self.classes[outputs[i].argmax()]}, {confidence[i]:.0%} sure",
+                f"called {self.classes[outputs[i].argmax()]} ({confidence[i]:.0%})",
             )
             for i in worst
         }
