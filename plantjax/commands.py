@@ -1,13 +1,11 @@
 """What each command does with its parsed arguments."""
 
 import argparse
-from pathlib import Path
 
-from plantjax import api, console, epoch_log, experiment, hardware, prediction_files, storage
+from plantjax import api, console, epoch_log, experiment, hardware, outputs, storage
 from plantjax.config import files, values
 from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
-from plantjax.trained import TrainedRun
 
 
 def run(args: argparse.Namespace) -> None:
@@ -26,7 +24,10 @@ def train(args: argparse.Namespace) -> None:
 
 
 def evaluate(args: argparse.Namespace) -> None:
-    metrics = _open(args).evaluate(args.data, args.split)
+    trained = api.load(args.run, args.config)
+    if args.out:
+        outputs.check_replaceable(args.out, trained.task, trained.result["val"])
+    metrics = trained.evaluate(args.data, args.split)
     console.say(epoch_log.metrics_text(metrics))
     if args.out:
         storage.write_json(args.out, metrics)
@@ -35,18 +36,10 @@ def evaluate(args: argparse.Namespace) -> None:
 def predict(args: argparse.Namespace) -> None:
     if bool(args.photos) == bool(args.split) or (args.data and not args.split):
         raise UserError("Give either photos and folders, or --split (with --data if it has moved).")
-    trained = _open(args)
+    trained = api.load(args.run, args.config)
+    outputs.check_replaceable(args.out, trained.task, trained.result["val"])
     predictions = (
         trained.stream_split(args.split, args.data) if args.split else trained.stream(args.photos)
     )
-    write = prediction_files.write_submission if args.submission else prediction_files.write_table
+    write = outputs.write_submission if args.submission else outputs.write_table
     write(args.out, trained.task, predictions)
-
-
-def _open(args: argparse.Namespace) -> TrainedRun:
-    out: Path | None = args.out
-    if out and out.is_dir():
-        raise UserError(f"--out {out} is a folder. Give the name of a file.")
-    if out and RunFolder(out.parent).owns(out) and RunFolder(out.parent).checkpoints.exists():
-        raise UserError(f"--out {out} is one of a run's own files. Give another name.")
-    return api.load(args.run, args.config)

@@ -9,6 +9,7 @@ from plantjax.config.schema import Config
 from plantjax.data import groups, photos, sources, split
 from plantjax.data.index import SPLITS, Index, Request, Sample
 from plantjax.data.photos import Photo
+from plantjax.naming import in_a_line, naturally_sorted
 from plantjax.tasks import TASKS
 
 
@@ -50,13 +51,17 @@ class Dataset:
             notes.append(
                 "These images are generated, not photos: scores say nothing of real plants."
             )
-        for name in ("val", "test"):
-            if self.part(name) and not any(s.given_split == name for s in self.samples):
-                notes.append(f"The data has no {name} split, so one was held out from training.")
+        targets = self.targets()
+        for name in filter(targets.get, ("val", "test")):
+            if not any(sample.given_split == name for sample in self.samples):
+                share = len(targets[name]) / len(self.samples)
+                notes.append(f"The data has no {name} split, so {share:.0%} was held out for one.")
+            if absent := naturally_sorted(set(targets["train"]) - set(targets[name])):
+                notes.append(f"No {name} photo is of: {in_a_line(absent)}")
         if leaked := split.leaked(self.samples):
             notes.append(
                 f"Your split is kept as given, but {leaked:,} of its held-out photos share a "
-                "group or their content with a training photo, so scores may be too high."
+                "group or their content with a photo of another split, so scores may be too high."
             )
         return notes
 

@@ -1,6 +1,7 @@
 """Data parallelism: a mesh with one axis, over which batches are split and all else repeated."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -101,6 +102,17 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def wait_for_all(name: str) -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Every process waits for the others at the end, and stops if any of them met an error."""
+    if jax.process_count() == 1:
+        yield
+        return
+    failed = True
+    try:
+        yield
+        failed = False
+    finally:
+        failures = multihost_utils.process_allgather(np.array(failed))
+    if failures.any():
+        raise UserError(f"Process {failures.argmax()} has stopped; its output says why.")

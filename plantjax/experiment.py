@@ -7,6 +7,8 @@ import platform
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from plantjax import (
     console,
     csv_files,
@@ -27,6 +29,7 @@ from plantjax.dataset import Dataset
 from plantjax.errors import UserError, listing
 from plantjax.history import History, Stopwatch
 from plantjax.inference import Inference
+from plantjax.naming import in_a_line
 from plantjax.plan import Plan
 from plantjax.run_folder import Manifest, RunFolder
 
@@ -35,36 +38,47 @@ _LIBRARIES = ("plantjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", 
 
 def run(config: Config, folder: RunFolder) -> dict[str, Any]:
     """Trains in `folder`, resumes there, or returns the result that it already holds."""
-    stopwatch = Stopwatch()
     epoch_log.check_installed(config.train)
     stored = _manifest_to_resume(config, folder)
     if stored and folder.result.exists():
         # With its data gone or in the cache, the same command can only mean the same data.
-        if config.data != stored.config.data or os.path.exists(
-            config.data.path or config.data.table
-        ):
+        is_here = os.path.exists(os.path.expanduser(config.data.path or config.data.table))
+        if is_here or config.data != stored.config.data:
             _read_data(config, folder)
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return _announced(folder)
+    try:
+        _train(config, folder, stored)
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            f"Out of memory: {str(error).partition(chr(10))[0][:200]}\n"
+            "Set data.placement=streamed, or start a new run with a smaller train.batch_size or "
+            "data.image_size."
+        ) from error
+    return _announced(folder)
 
-    with stopwatch.timing("prepare"):
-        machine = hardware.start()
+
+def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
+    stopwatch = Stopwatch()
+    machine = hardware.start()
+    with stopwatch.timing("prepare"), devices.together():
         data = _read_data(config, folder)
         plan = planning.make(config, data, machine)
         _introduce(plan, data, folder)
         steps = trainer.Trainer(plan, trainer.decode(plan, data))
-
-    devices.wait_for_all("checked")  # No process may look at a folder that is half written.
-    with folder.locked() if devices.is_leader() else contextlib.nullcontext():
-        manifest = stored or _manifest(plan, data)
-        if devices.is_leader():
-            _start(folder, manifest, data, is_new=stored is None)
-        history = History(plan.task, stopwatch)
-        loop.fit(steps, folder, history)
-        devices.wait_for_all("trained")
-        _finish(plan, data, folder, manifest, history)
-    devices.wait_for_all("finished")
-    return _announced(folder)
+    manifest = stored or _manifest(plan, data)
+    history = History(plan.task, stopwatch)
+    with contextlib.ExitStack() as lock:
+        with devices.together():
+            if devices.is_leader():
+                lock.enter_context(folder.locked())
+                _start(folder, manifest, data, is_new=stored is None)
+        with devices.together():
+            loop.fit(steps, folder, history)
+        with devices.together():
+            _finish(plan, data, folder, manifest, history)
 
 
 def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
@@ -77,7 +91,8 @@ def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
 
 def _read_data(config: Config, folder: RunFolder) -> Dataset:
     data = dataset.read(config)
-    if folder.path.resolve().is_relative_to(data.index.root.resolve()):
+    root = Path(config.data.path) if os.path.isdir(config.data.path) else data.index.root
+    if folder.path.resolve().is_relative_to(root.resolve()):
         raise UserError(
             f"The run folder {folder.name} lies inside the data, which plantjax never writes to. "
             "Pass a --workdir elsewhere."
@@ -104,6 +119,7 @@ def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
         f"{'generated ' if data.index.generated else ''}images ({parts}) | "
         f"{len(plan.task.classes)} classes"
     )
+    console.say(f"Classes: {in_a_line(plan.task.classes)}")
     for note in (*data.notes(), *plan.notes, f"Run folder: {folder.name}"):
         console.say(note)
 

@@ -7,9 +7,13 @@ import shutil
 import subprocess
 
 import jax
+from jax.experimental import multihost_utils
 
 from plantjax import console, storage
 from plantjax.errors import UserError
+
+_NO_GPU = (6, 9, 12)  # nvidia-smi's exit statuses for no device, driver or library: a login node.
+_USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +59,7 @@ def start() -> Platform:
         device = jax.local_devices()[0]
     except (RuntimeError, AssertionError) as error:
         _refuse_an_idle_gpu()
-        raise UserError(
-            f"JAX found no device to run on: {error}\nAdd --cpu to use the CPU."
-        ) from error
+        raise UserError(f"JAX found no device to run on: {error}\n{_USE_THE_CPU}") from error
     if jax.process_index() > 0:
         console.mute()
     if device.platform == "cpu":
@@ -79,12 +81,13 @@ def ask_for_cpu() -> None:
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Joins one run over several processes: as told, or as the cluster's scheduler says."""
+    on_loopback = (coordinator or "").startswith(("127.", "localhost:"))
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=coordinator if on_loopback else None,
             cluster_detection_method="deactivate" if coordinator else None,
         )
     except ValueError as error:
@@ -92,6 +95,9 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
             f"Cannot join the other processes: {error}\nOutside Slurm or MPI, give each process "
             "--coordinator HOST:PORT, --processes N and its own --process-id."
         ) from error
+    start()
+    # Connecting allows the others only 30 s, so it cannot wait until each has decoded its photos.
+    multihost_utils.sync_global_devices("joined")
 
 
 def _refuse_an_idle_gpu() -> None:
@@ -104,8 +110,13 @@ def _refuse_an_idle_gpu() -> None:
         return
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    if answer.returncode or not answer.stdout.strip():
-        return  # The tool is installed, as on a login node, but there is no GPU.
+    if answer.returncode in _NO_GPU or not answer.stdout.strip():
+        return
+    if answer.returncode:
+        raise UserError(
+            f"JAX cannot use this machine's NVIDIA GPU. nvidia-smi says: {answer.stdout.strip()}\n"
+            f"Repair the driver; after an upgrade, a reboot often does. {_USE_THE_CPU}"
+        )
     name, _, details = answer.stdout.splitlines()[0].partition(", ")
     driver, capability, *_ = [*map(float, re.findall(r"(\d+\.\d+)[.\d]*", details)), 0, 0]
     # CUDA 13 needs driver 580, and dropped the GPUs before Turing.
@@ -113,5 +124,5 @@ def _refuse_an_idle_gpu() -> None:
     raise UserError(
         f"This machine has an NVIDIA GPU ({name}), but JAX cannot use it. Install its CUDA build:\n"
         f'  pip install "jax[cuda{cuda}]=={jax.__version__}"\n'
-        "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
+        f"{_USE_THE_CPU}"
     )

@@ -25,7 +25,7 @@ Problems = dict[int, decode.UnreadablePhoto]  # By position in the batch.
 
 
 class Inference:
-    """Computes in float32 on every platform, so that a run predicts alike wherever it is moved."""
+    """Never computes in bfloat16, so that a run predicts alike wherever it is moved."""
 
     def __init__(self, folder: RunFolder, manifest: Manifest, epoch: int, devices: Devices) -> None:
         config = manifest.config

@@ -90,7 +90,8 @@ class _Loop:
             raise UserError(
                 f"The loss stopped being finite in epoch {epoch}. Start a new run with "
                 f"optim.learning_rate below {self._config.optim.learning_rate}, or with "
-                "optim.warmup_epochs. The best weights so far stay in checkpoints/."
+                "optim.warmup_epochs, in another --workdir."
+                + (" The best weights so far stay in checkpoints/." if history.epochs else "")
             )
         self._state = self._state._replace(sums=trainer.zero_sums())
         share = float(trainer.steps.schedule(self._step - 1))

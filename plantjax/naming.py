@@ -1,7 +1,7 @@
-"""The order in which names are listed."""
+"""How names are listed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def _natural_key(name: str) -> tuple[list[int | str], str]:
@@ -12,3 +12,8 @@ def _natural_key(name: str) -> tuple[list[int | str], str]:
 def naturally_sorted(names: Iterable[str]) -> list[str]:
     """Sorted with numbers as numbers: c_2 before c_10."""
     return sorted(names, key=_natural_key)
+
+
+def in_a_line(names: Sequence[str], limit: int = 5) -> str:
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return " | ".join(names[:limit]) + rest  # Names may hold commas.

@@ -19,7 +19,7 @@ class StepDecay:
     def __call__(self, step: jax.Array | int) -> jax.Array:
         """The share of the full rate at `step`, counted from 0: int [] -> float32 []."""
         warmup_steps = max(self.warmup_epochs * self.steps_per_epoch, 1)
-        drops = step // (self.decay_epochs * self.steps_per_epoch) if self.decay_epochs else 0
+        drops = step // self.steps_per_epoch // self.decay_epochs if self.decay_epochs else 0
         return jnp.minimum((step + 1) / warmup_steps, 1) * self.decay_factor**drops
 
 

@@ -51,18 +51,6 @@ class RunFolder:
         ours = {_LOCK, self.manifest.name + storage.PARTIAL}
         return not self.path.exists() or (self.path.is_dir() and set(os.listdir(self.path)) <= ours)
 
-    def owns(self, path: Path) -> bool:
-        """Whether `path` is one of the files that make up the run."""
-        files = (
-            self.manifest,
-            self.split,
-            self.metrics,
-            self.predictions,
-            self.report,
-            self.result,
-        )
-        return path.resolve() in {file.resolve() for file in files}
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps a second run out. The system releases the lock of a process that dies."""

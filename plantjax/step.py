@@ -12,6 +12,7 @@ import optax
 
 from plantjax.augment import Augmenter
 from plantjax.devices import Devices
+from plantjax.errors import UserError
 from plantjax.feed import Batch, gather
 from plantjax.models.network import Network, Weights
 from plantjax.optim import StepDecay
@@ -47,7 +48,10 @@ def augmented(augmenter: Augmenter, batch: Batch, seed: jax.Array, step: jax.Arr
 
 
 def host_augmentation(augmenter: Augmenter, seed: int) -> Callable[[Batch, int], Batch]:
-    cpu = jax.local_devices(backend="cpu")[0]
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise UserError("data.augment_on=host needs the CPU: add cpu to JAX_PLATFORMS.") from error
     augment = jax.jit(functools.partial(augmented, augmenter))
     return lambda batch, step: augment(
         *jax.device_put((batch, np.uint32(seed), np.int32(step)), cpu)

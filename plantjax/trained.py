@@ -1,5 +1,6 @@
 """A finished run, opened to predict and to evaluate."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from plantjax import console, dataset, hardware, scoring
-from plantjax.data import decode, files, sources
+from plantjax.data import decode, files, groups, sources
 from plantjax.data.index import Index, Sample
 from plantjax.devices import Devices
 from plantjax.errors import UserError, listing
@@ -100,23 +101,21 @@ class TrainedRun:
 
     def _new_photos(self, data: Location) -> tuple[Path, list[Sample]]:
         index = self._index(data)
+        with contextlib.suppress(UserError):  # The run's groups need not apply to other data.
+            index = groups.assign(index, self.config.data.groups)
         if test := [sample for sample in index.samples if sample.given_split == "test"]:
             console.say(f"Taking the test split of {os.fspath(data)}.")
             index = dataclasses.replace(index, samples=test)
         samples = dataset.hashed(index).samples
         used = self.folder.read_split()
-        trained, selected = (
-            {s.sha256 for s in used if s.split == name} for name in ("train", "val")
-        )
-        unseen = [sample for sample in samples if sample.sha256 not in trained]
+        trained = {tie for sample in used if sample.split == "train" for tie in sample.ties}
+        selected = {sample.sha256 for sample in used if sample.split == "val"}
+        unseen = [sample for sample in samples if trained.isdisjoint(sample.ties)]
+        reason = "the run was trained on them or on their group"
         if not unseen:
-            raise UserError(
-                f"The run was trained on every photo in {os.fspath(data)}. Give others."
-            )
+            raise UserError(f"No photo in {os.fspath(data)} can be scored: {reason}. Give others.")
         if len(unseen) < len(samples):
-            console.say(
-                f"Left out {len(samples) - len(unseen):,} photos that the run was trained on."
-            )
+            console.say(f"Left out {len(samples) - len(unseen):,} photos: {reason}.")
         if count := sum(sample.sha256 in selected for sample in unseen):
             console.say(f"{count:,} of the photos are those on which the run chose its best epoch.")
         return index.root, unseen

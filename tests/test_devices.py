@@ -23,20 +23,33 @@ def test_four_devices_match_one(leaves, finished, tmp_path):
     assert_same_run(tmp_path, finished, 1e-4)
 
 
-def test_two_processes_match_one_device(leaves, finished, tmp_path):
+def two_processes(paths, workdir, status):
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    arguments = tiny_arguments(leaves, tmp_path, {"train.devices": 0})
-    arguments += ["--coordinator", address, "--processes=2"]
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-    processes = [launch([*arguments, f"--process-id={i}"], env=env) for i in (0, 1)]
+        joining = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    processes = [
+        launch(
+            [*tiny_arguments(path, workdir, {"train.devices": 0}), *joining, f"--process-id={i}"],
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
+        )
+        for i, path in enumerate(paths)
+    ]
     try:
-        leader, follower = map(output_of, processes)
+        return [output_of(process, status) for process in processes]
     finally:
         processes[1].kill()
+
+
+def test_two_processes_match_one_device(leaves, finished, tmp_path):
+    leader, follower = two_processes([leaves, leaves], tmp_path, status=0)
     assert "4 x cpu in 2 processes" in leader
     assert "epoch" not in follower
     assert_same_run(tmp_path, finished, 1e-4)
+
+
+def test_a_mistake_on_one_host_stops_them_all(leaves, tmp_path):
+    leader, follower = two_processes([leaves, tmp_path / "absent"], tmp_path / "run", status=2)
+    assert "Process 1 has stopped" in leader
+    assert "does not exist" in follower
 
 
 @pytest.mark.parametrize("devices", [1, 4])
@@ -95,6 +108,7 @@ def test_impossible_plans_name_the_remedy(leaves, settings, message):
         ("echo 'NVIDIA H100, 580.65.06, 9.0'", [], 'pip install "jax[cuda13]=='),
         ("echo 'Tesla V100, 580.65.06, 7.0'", [], 'pip install "jax[cuda12]=='),
         ("echo 'NVIDIA H100, 580.65.06, 9.0'", ["--cpu"], "does not exist"),
+        ("echo 'Driver/library version mismatch'; exit 18", [], "Repair the driver"),
         ("echo 'No devices were found'; exit 6", [], "does not exist"),
     ],
 )

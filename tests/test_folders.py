@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from support import SHARED, needs_real_photos, read_data, write_photos
 
@@ -7,7 +9,7 @@ PHOTOS = [f"{name}/{i}.jpg" for name in ("rust", "scab, late") for i in range(10
 
 
 def test_given_splits_are_kept_in_any_spelling(tmp_path):
-    names = [f"Train/{p}" for p in PHOTOS] + ["VALID/rust/a.png", "test/scab, late/b.JPG"]
+    names = [f"Train_Set/{p}" for p in PHOTOS] + ["VALID/rust/a.png", "test/scab, late/b.JPG"]
     data = read_data(write_photos(tmp_path, names))
     assert data.counts() == {"train": 20, "val": 1, "test": 1}
     assert data.targets()["test"] == ["scab, late"]
@@ -31,6 +33,22 @@ def test_litter_wrappers_and_link_loops_change_nothing(tmp_path):
     (root / "rust" / "loop").symlink_to(root)
     (root / "empty").mkdir()
     assert read_data(tmp_path / "messy").samples == clean.samples
+
+
+def test_splits_inside_the_classes_are_kept(tmp_path):
+    names = [f"{c}/{split}/{i}.jpg" for c in "ab" for split in ("train", "test") for i in range(5)]
+    data = read_data(write_photos(tmp_path, names))
+    assert {sample.file for sample in data.part("test")} == {n for n in names if "test" in n}
+
+
+def test_doubtful_folders_and_splits_draw_a_note(tmp_path):
+    write_photos(tmp_path / "deep", [f"{kind}/{p}" for kind in ("colour", "grey") for p in PHOTOS])
+    assert "one level down" in read_data(tmp_path / "deep").notes()[0]
+    root = write_photos(tmp_path / "data", [f"train/{p}" for p in PHOTOS] + ["val/rust/a.jpg"])
+    shutil.copytree(root / "val", root / "test")
+    notes = " ".join(read_data(root).notes())
+    assert "No val photo is of: scab, late" in notes
+    assert "1 of its held-out photos share" in notes
 
 
 def test_photos_with_no_class_are_reported(tmp_path):

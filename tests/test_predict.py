@@ -102,9 +102,26 @@ def test_other_data_is_matched_by_class_name_and_never_includes_training_photos(
         shutil.copy(leaves / row["file"], tmp_path / "rust" / f"{i}.jpg")
     accuracy = plantjax.load(finished).evaluate(tmp_path)["accuracy"]
     assert accuracy == pytest.approx(np.mean([row["label"] == "rust" for row in test]))
-    assert "Left out 1 photos that the run was trained on" in capsys.readouterr().out
+    assert "Left out 1 photos" in capsys.readouterr().out
     write_photos(tmp_path, ["blight/a.jpg"])
     assert "blight" in refusal(capsys, ["evaluate", finished, "--data", tmp_path])
+
+
+def test_out_replaces_an_earlier_output_but_never_a_users_file(finished, tmp_path, capsys):
+    predict = ["predict", finished, "--split=val", "--out"]
+    for command in (predict, predict, ["evaluate", finished, "--out"], predict):
+        run(*command, tmp_path / "out")
+    (tmp_path / "labels.csv").write_text("file,label\na.jpg,rust\n")
+    assert "holds something else" in refusal(capsys, [*predict, tmp_path / "labels.csv"])
+    assert read_csv(tmp_path / "labels.csv") == [{"file": "a.jpg", "label": "rust"}]
+
+
+def test_other_photos_of_a_trained_group_are_left_out(leaves, tmp_path, capsys):
+    run_tiny(leaves, tmp_path / "run", {"data.groups": r"/(\w+_\d+)\.", "train.epochs": 1})
+    rows = read_csv(tmp_path / "run/split.csv")
+    write_photos(tmp_path / "again", [row["file"] for row in rows])
+    plantjax.load(tmp_path / "run").evaluate(tmp_path / "again")
+    assert "Left out 52 photos" in capsys.readouterr().out
 
 
 def test_mistakes_name_their_cause(finished, tmp_path, capsys):
@@ -113,7 +130,7 @@ def test_mistakes_name_their_cause(finished, tmp_path, capsys):
     assert "Found no photos" in refusal(capsys, ["predict", finished, tmp_path, *out])
     assert "Give either photos" in refusal(capsys, ["predict", finished, *out])
     assert "not a run folder" in refusal(capsys, ["evaluate", tmp_path])
-    assert "run's own files" in refusal(
+    assert "holds something else" in refusal(
         capsys, ["evaluate", finished, "--out", finished / "result.json"]
     )
     damaged = shutil.copytree(finished, tmp_path / "damaged")

@@ -5,6 +5,7 @@ from support import SHARED, needs_real_photos, read_data, write_photos
 
 from plantjax import UserError, csv_files, dataset
 from plantjax.config import values
+from plantjax.data import groups
 
 EXPECTED = [("images/a.jpg", "001"), ("images/b 1.jpg", "NA"), ("images/é.png", "10")]
 
@@ -33,7 +34,7 @@ def test_keys_name_the_table_and_its_columns(tmp_path):
     text = "foto,label,art,teil,group\na.jpg,x,rust,Train,p1\nb 1.jpg,y,scab,validation,p2\n"
     keys = {"file_column": "foto", "target_column": "art", "split_column": "teil"}
     index = read(tmp_path, text, "t.csv", table="t.csv", **keys)
-    facts = [(s.target, s.given_split, s.group) for s in index.samples]
+    facts = [(s.target, s.given_split, s.group) for s in groups.assign(index, "").samples]
     assert facts == [("rust", "train", "p1"), ("scab", "val", "p2")]
     assert "Left out 1 photos that have no row" in index.notes[-1]
 
@@ -50,12 +51,28 @@ def test_keys_name_the_table_and_its_columns(tmp_path):
         ("file,label,Label\na.jpg,x,y\n", "2 columns named label"),
         ("a.jpg,x\n", "no header row"),
         ("file,label\n", "no rows"),
+        ('file,label,note\na.jpg,x,"tall\né.png,y,\n', "line 2 has a quote that is not closed"),
+        ("file,label,s1,s2\na.jpg,x,train,test\n", "data.split_column to one of: s1, s2"),
         ("file,label\né.png,x\n".encode("cp1252"), "CSV UTF-8"),
     ],
 )
 def test_doubtful_tables_are_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, text)
+
+
+def test_splits_are_found_in_any_column_or_in_the_path(tmp_path):
+    index = read(tmp_path, "file,label,set\na.jpg,x,train\né.png,y,Test\n")
+    assert [sample.given_split for sample in index.samples] == ["train", "test"]
+    write_photos(tmp_path, ["train/1.jpg", "images/test/1.jpg"])
+    index = read(tmp_path, "file,label\ntrain/1.jpg,x\ntest/1.jpg,y\n")
+    assert [sample.given_split for sample in index.samples] == ["train", "test"]
+
+
+def test_a_copy_with_full_paths_reads_its_own_photos(tmp_path):
+    original = write_photos(tmp_path / "original", ["images/a.jpg"])
+    index = read(tmp_path / "copy", f"file,label\n{original}/images/a.jpg,late\xa0blight\n")
+    assert [(s.file, s.target) for s in index.samples] == [("images/a.jpg", "late blight")]
 
 
 def test_a_name_that_fits_two_photos_is_refused(tmp_path):

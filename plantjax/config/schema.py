@@ -103,7 +103,9 @@ class Optim:
     nesterov: bool = key(True, "Use Nesterov's form of momentum.")
     weight_decay: float = key(0.0, "L2 penalty on kernels; biases and BatchNorm are spared.")
     warmup_epochs: float = key(0.0, "Epochs over which the rate rises linearly.")
-    decay_epochs: int = key(30, "Epochs between drops of the rate; 0 keeps it constant.")
+    decay_epochs: int = key(
+        30, "Epochs between drops of the rate; 0 keeps it constant.", most=10**6
+    )
     decay_factor: float = key(0.1, "What each drop multiplies the rate by.", most=1)
 
 

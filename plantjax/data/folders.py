@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from plantjax.data import files
-from plantjax.data.index import SPLIT_SPELLINGS, Index, Request, Sample
+from plantjax.data.index import Index, Request, Sample, split_named
 from plantjax.errors import UserError
 
 
 def read(root: Path, request: Request) -> Index:
     loose, subfolders = files.contents(root)
-    splits = list(filter(is_split, subfolders))
+    splits = [folder for folder in subfolders if split_named(folder.name)]
     index = Index(root, [])
     if splits:
         for folder in splits:
-            _add_classes(index, folder, SPLIT_SPELLINGS[folder.name.lower()])
+            _add_classes(index, folder, split_named(folder.name))
         _pass_over(index, loose, f"directly in {root}")
         for folder in subfolders:
             if folder not in splits:
@@ -28,13 +28,15 @@ def read(root: Path, request: Request) -> Index:
     return index
 
 
-def is_split(folder: Path) -> bool:
-    return folder.name.lower() in SPLIT_SPELLINGS
-
-
 def _add_classes(index: Index, folder: Path, split: str) -> None:
     loose, classes = files.contents(folder)
     _pass_over(index, loose, f"directly in {folder}, with no class folder")
+    inner = {tuple(sub.name for sub in files.contents(each)[1]) for each in classes}
+    if len(inner) == 1 and len(names := inner.pop()) > 1 and not all(map(split_named, names)):
+        index.notes.append(
+            f"Each class in {folder} has the same subfolders, such as {names[0]}. If those are "
+            "the classes, point data.path one level down."
+        )
     for class_folder in classes:
         photos = list(files.photos_under(class_folder))
         if not photos:

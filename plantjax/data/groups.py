@@ -13,12 +13,13 @@ from plantjax.errors import UserError
 
 
 def assign(index: Index, source: str) -> Index:
-    """Groups from `source`, the value of data.groups. If it is empty, the index keeps its own."""
-    groups = _read(index, source) if source else [sample.group for sample in index.samples]
+    """Groups from `source`, the value of data.groups, or if that is empty from the layout's own."""
+    source = source or index.groups
+    if not source:
+        return index
+    groups = _read(index, source)
     matched = sum(map(bool, groups))
     if not matched:
-        if not source:
-            return index
         raise UserError(
             f"data.groups={source} matches none of the {len(groups):,} photos, "
             f"whose paths look like {index.samples[0].file}."
@@ -69,7 +70,7 @@ def _from_table(index: Index, path: Path) -> list[str]:
     group_title = others[0] if len(others) == 1 else table.find(["group"])
     if not group_title:
         raise UserError(
-            f"{path} needs two columns, file and group, but has {', '.join(table.header)}."
+            f"{path} has the columns {', '.join(table.header)}. Name one of them group."
         )
 
     # A row and a photo match where the path of one ends the path of the other.
@@ -82,8 +83,9 @@ def _from_table(index: Index, path: Path) -> list[str]:
 
     groups = []
     for sample in index.samples:
-        tails = _tails(sample.file) + _tails(os.path.splitext(sample.file)[0])
-        found = next((whole[tail] for tail in tails if tail in whole), ending[tails[0]])
+        named, bare = _tails(sample.file), _tails(os.path.splitext(sample.file)[0])
+        found = next((whole[tail] for tail in named + bare if tail in whole), set())
+        found = found or ending[named[0]] or ending[bare[0]]
         if len(found) > 1:
             raise UserError(
                 f"{path} puts {sample.file} in several groups: {', '.join(sorted(found))}. "

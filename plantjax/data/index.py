@@ -1,19 +1,20 @@
 """The list of photos that every data layout is read into."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
-SPLIT_SPELLINGS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
+_SPLIT_NAME = re.compile(
+    r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[ _-]?(?:set|split|data|images)?"
+)
+
+
+def split_named(name: str) -> str:
+    """The split that a folder or a cell names, such as "val" for Validation_Set, or ""."""
+    match = _SPLIT_NAME.fullmatch(name.lower())
+    return "".join(match.groups("")) if match else ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,13 @@ class Sample:
     sha256: str = ""
     split: str = ""
 
+    @property
+    def ties(self) -> list[tuple[str, str]]:
+        """Photos that share one of these must not be on two sides of a split."""
+        return [
+            tie for tie in (("content", self.sha256), ("group", self.group.casefold())) if tie[1]
+        ]
+
 
 @dataclasses.dataclass(frozen=True)
 class Index:
@@ -43,4 +51,5 @@ class Index:
     samples: list[Sample]
     columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # A cell per sample.
     notes: list[str] = dataclasses.field(default_factory=list)
+    groups: str = ""  # What data.groups defaults to for this layout.
     generated: bool = False

@@ -6,7 +6,6 @@ import zipfile
 from pathlib import Path, PurePosixPath
 
 from plantjax import console, storage
-from plantjax.data import groups
 from plantjax.data.index import Index, Request, Sample
 from plantjax.errors import UserError
 
@@ -24,7 +23,7 @@ def read(root: Path, request: Request) -> Index | None:
         for split in LISTS
         for file in _listed(root, split)
     ]
-    return groups.assign(Index(root, samples), LEAF_MAP)
+    return Index(root, samples, groups=LEAF_MAP)
 
 
 def fetch(name: str) -> Path:

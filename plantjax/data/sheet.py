@@ -70,19 +70,24 @@ def read(path: Path, file_columns: Sequence[str]) -> Sheet:
                 return _parse(path, lines, start, separator)
     raise UserError(
         f"{path} has no header row of two or more columns with one named "
-        f"{' or '.join(file_columns[:5])}. Add such a row, or set data.file_column."
+        f"{' or '.join(file_columns[:5])}. Add such a row, or rename its column of files."
     )
 
 
 def _parse(path: Path, lines: list[str], start: int, separator: str) -> Sheet:
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    numbered, line = [], start + 1
     try:
-        numbered = [
-            (start + reader.line_num, [csv_files.unguard(cell.strip()) for cell in row])
-            for row in reader
-        ]
+        for row in reader:
+            cells = [
+                csv_files.unguard(cell.replace("\N{NO-BREAK SPACE}", " ").strip()) for cell in row
+            ]
+            numbered.append((line, cells))
+            line = start + reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from error
+        raise UserError(
+            f"{path}, line {line} has a quote that is not closed, or stray ({error})."
+        ) from error
     header = numbered[0][1]
     sheet = Sheet(path, header, [], [])
     for line, row in numbered[1:]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from plantjax.data import files, folders, generated, plantvillage, tables, tfds
-from plantjax.data.index import Index, Request
+from plantjax.data.index import Index, Request, Sample, split_named
 from plantjax.errors import UserError
 
 # "scheme:name" puts a data set in the cache, from where it is read like any other folder.
@@ -36,7 +36,17 @@ def read(request: Request) -> Index:
     if not request.table:
         root = _unwrapped(root)
     index = next(filter(None, (layout(root, request) for layout in LAYOUTS.values())))
-    return dataclasses.replace(index, generated=generated.is_generated(root))
+    samples = index.samples
+    if not any(sample.given_split for sample in samples):
+        samples = list(map(_with_split_from_path, samples))
+    return dataclasses.replace(index, samples=samples, generated=generated.is_generated(root))
+
+
+def _with_split_from_path(sample: Sample) -> Sample:
+    """A photo in images/test/ or rust/test/ is a test photo, whatever the layout."""
+    parents = [] if sample.file.startswith("../") else sample.file.split("/")[:-1]
+    split = next(filter(None, map(split_named, parents)), "")
+    return dataclasses.replace(sample, given_split=split) if split else sample
 
 
 def _locate(request: Request) -> Path:
@@ -63,7 +73,7 @@ def _unwrapped(root: Path) -> Path:
         photos, subfolders = files.contents(root)
         if photos or len(subfolders) != 1 or subfolders[0].is_symlink():
             return root
-        if tables.default_table(root) or folders.is_split(subfolders[0]):
+        if tables.default_table(root) or split_named(subfolders[0].name):
             return root
         if files.contents(subfolders[0])[0] and not tables.default_table(subfolders[0]):
             return root  # It holds photos, so it is a class.

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from scipy.sparse import coo_array, csgraph
 
-from plantjax.data.index import Sample
+from plantjax.data.index import SPLITS, Sample
 from plantjax.errors import UserError
 
 Counts = collections.Counter[str]
@@ -35,9 +35,9 @@ def assign(samples: Sequence[Sample], fractions: Mapping[str, float], seed: int)
 
 
 def leaked(samples: Sequence[Sample]) -> int:
-    """How many held-out photos share a group or their content with a training photo."""
-    sides = ([samples[i].split == "train" for i in unit] for unit in _units(samples))
-    return sum(in_train.count(False) for in_train in sides if any(in_train))
+    """How many photos share a group or their content with one of an earlier split."""
+    sides = ([samples[i].split for i in unit] for unit in _units(samples))
+    return sum(len(splits) - splits.count(min(splits, key=SPLITS.index)) for splits in sides)
 
 
 def _lot(seed: int, sample: Sample) -> bytes:
@@ -48,10 +48,7 @@ def _units(samples: Sequence[Sample]) -> list[list[int]]:
     """Positions of the samples that groups and identical content tie together."""
     first: dict[tuple[str, str], int] = {}
     ties = [
-        (i, first.setdefault(tie, i))
-        for i, sample in enumerate(samples)
-        for tie in (("content", sample.sha256), ("group", sample.group))
-        if tie[1]
+        (i, first.setdefault(tie, i)) for i, sample in enumerate(samples) for tie in sample.ties
     ]
     graph = coo_array(([1] * len(ties), tuple(zip(*ties, strict=True))), shape=(len(samples),) * 2)
     units = collections.defaultdict(list)

@@ -2,13 +2,14 @@
 
 import collections
 import functools
+import itertools
 import os
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from plantjax.data import files, sheet
-from plantjax.data.index import SPLIT_SPELLINGS, Index, Request, Sample
+from plantjax.data.index import Index, Request, Sample, split_named
 from plantjax.errors import UserError, listing
 
 DEFAULT_NAME = "labels.csv"
@@ -23,7 +24,7 @@ def read(root: Path, request: Request) -> Index | None:
     file_title = table.require(file_columns, "data.file_column")
     target_title = table.require(request.target_columns, "data.target_column")
     names, targets = table.cells(file_title), table.cells(target_title)
-    splits, groups = _splits(table, request.split_column), _optional(table, "group")
+    splits = _splits(table, request.split_column)
 
     finder = _Finder([path.parent, path.parent / "images", root, root / "images"])
     first_rows: dict[str, int] = {}
@@ -36,7 +37,7 @@ def read(root: Path, request: Request) -> Index | None:
             problem = f"could be {found}" if photos else "is not beside the table, nor in images/"
             problems.append(f"line {line}: {names[row]!r} {problem}")
             continue
-        sample = Sample(files.relative(photos[0], root), targets[row], splits[row], groups[row])
+        sample = Sample(files.relative(photos[0], root), targets[row], splits[row])
         first = first_rows.setdefault(sample.file, row)
         if not sample.target:
             problems.append(f"line {line}: {names[row]} has no {target_title}")
@@ -51,7 +52,8 @@ def read(root: Path, request: Request) -> Index | None:
     columns = {
         title: [table.rows[row][i] for row in samples] for i, title in enumerate(table.header)
     }
-    return Index(root, list(samples.values()), columns, notes)
+    groups = "group" if any(_optional(table, "group")) else ""
+    return Index(root, list(samples.values()), columns, notes, groups)
 
 
 def default_table(root: Path) -> Path | None:
@@ -73,15 +75,19 @@ def _optional(table: sheet.Sheet, name: str) -> list[str]:
 
 
 def _splits(table: sheet.Sheet, column: str) -> list[str]:
-    cells = _optional(table, table.require([column], "data.split_column") if column else "split")
-    if not any(cells):
-        return cells
+    """From the named column, from `split`, or from any column that holds only splits."""
+    by_content = [title for title in table.header if all(map(split_named, table.cells(title)))]
+    title = table.require([column], "data.split_column") if column else table.find(["split"])
+    if title is None and len(by_content) > 1:
+        raise UserError(
+            f"{table.path} has several columns of splits. "
+            f"Set data.split_column to one of: {', '.join(by_content)}."
+        )
+    cells = _optional(table, title or next(iter(by_content), "split"))
     numbered = zip(table.lines, cells, strict=True)
-    if odd := [
-        f"line {n}: {cell!r}" for n, cell in numbered if cell.lower() not in SPLIT_SPELLINGS
-    ]:
+    if any(cells) and (odd := [f"line {n}: {c!r}" for n, c in numbered if not split_named(c)]):
         raise UserError(f"Each split in {table.path} must be train, val or test:{listing(odd)}")
-    return [SPLIT_SPELLINGS[cell.lower()] for cell in cells]
+    return list(map(split_named, cells))
 
 
 class _Finder:
@@ -92,15 +98,14 @@ class _Finder:
         self._listing = functools.cache(self._list)
 
     def matches(self, name: str) -> list[Path]:
-        folder, _, leaf = name.replace("\\", "/").rpartition("/")
-        for base in self._bases:
-            if found := self._listing(base, folder).get(loose_name(leaf)):
+        *folders, leaf = name.replace("\\", "/").split("/")
+        places = ["/".join(folders)]
+        if folders and (not folders[0] or folders[0].endswith(":")):
+            # A full path: try its ends here first, so that a copy of the data reads its own photos.
+            places = ["/".join(folders[i:]) for i in range(1, len(folders) + 1)] + places
+        for place, base in itertools.product(places, self._bases):
+            if found := self._listing(base, place).get(loose_name(leaf)):
                 return [photo for photo in found if photo.name == leaf] or found
-        # A full path from the machine where the table was made: try its end.
-        if folder.startswith("/") or folder[1:2] == ":":
-            parts = [*folder.split("/"), leaf]
-            tails = ("/".join(parts[i:]) for i in range(1, len(parts)))
-            return next(filter(None, map(self.matches, tails)), [])
         return []
 
     def count_beside(self, root: Path, listed: list[str]) -> int:
@@ -120,4 +125,4 @@ class _Finder:
 
 def loose_name(name: str) -> str:
     # macOS stores accents apart from their letters, and Windows ignores case.
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()

@@ -16,7 +16,7 @@ from PIL import Image
 
 from plantjax import console, csv_files, storage
 from plantjax.data import tables
-from plantjax.data.index import SPLIT_SPELLINGS
+from plantjax.data.index import split_named
 from plantjax.errors import UserError
 
 
@@ -30,7 +30,7 @@ def _export(name: str, root: Path) -> None:
     import tensorflow_datasets as tfds
 
     labels = builder.info.features["label"]
-    splits = [split for split in builder.info.splits if split in SPLIT_SPELLINGS]
+    splits = list(filter(split_named, builder.info.splits))
     total = sum(builder.info.splits[split].num_examples for split in splits)
     rows = []
     with console.progress("unpacking", total) as bar:

@@ -84,8 +84,12 @@ class Classify(Task):
             "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
         }
 
-    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> dict[str, Any]:
-        return {"filename": file_name} | prediction["probabilities"]
+    @property
+    def submission_columns(self) -> list[str]:
+        return ["filename", *self.classes]
+
+    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> list[Any]:
+        return [file_name, *prediction["probabilities"].values()]
 
     def census(self, targets: Mapping[str, Sequence[str]]) -> Exhibit:
         counts = [collections.Counter(names) for names in targets.values()]

@@ -63,9 +63,14 @@ class Task(abc.ABC):
     def decode(self, output: np.ndarray) -> dict[str, Any]:
         """One photo's output as `prediction_columns`, and anything else useful from Python."""
 
+    @property
     @abc.abstractmethod
-    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> dict[str, Any]:
-        """A decoded output as a row of the field's challenge format."""
+    def submission_columns(self) -> list[str]:
+        """The header of the field's challenge format."""
+
+    @abc.abstractmethod
+    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> list[Any]:
+        """A decoded output as a row of that format."""
 
     @abc.abstractmethod
     def census(self, targets: Mapping[str, Sequence[str]]) -> Exhibit:

@@ -1,7 +1,8 @@
-"""Writes predictions as they come: as plantjax's own table, or as a challenge submission."""
+"""The files that --out names. Predictions are written as they come."""
 
 import collections
-import itertools
+import csv
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,26 @@ from plantjax.errors import UserError, listing
 from plantjax.tasks.task import Task
 
 Row = Mapping[str, Any]
+_ENOUGH_TO_TELL = 100_000  # Characters.
+
+
+def check_replaceable(path: Path, task: Task, metric_names: Iterable[str]) -> None:
+    """Refuses to overwrite anything but an earlier output, such as the user's labels.csv."""
+    if path.is_dir():
+        raise UserError(f"--out {path} is a folder. Give the name of a file.")
+    if not path.exists():
+        return
+    with path.open(errors="replace", encoding="utf-8") as file:
+        start = file.read(_ENOUGH_TO_TELL)
+    headers = (_table_header(task), task.submission_columns)
+    first_row = list(map(csv_files.unguard, next(csv.reader(start.splitlines()[:1]), [])))
+    is_metrics = re.findall(r'"(\w+)":', start) == list(metric_names)
+    if start and not is_metrics and first_row not in headers:
+        raise UserError(f"--out {path} holds something else. Give another name, or remove it.")
+
+
+def _table_header(task: Task) -> list[str]:
+    return ["file", *task.prediction_columns, "error"]
 
 
 def write_table(path: Path, task: Task, predictions: Iterable[Row]) -> None:
@@ -26,7 +47,7 @@ def write_table(path: Path, task: Task, predictions: Iterable[Row]) -> None:
         if not counts[False]:
             raise UserError(f"None of the photos could be read:{listing(problems)}")
 
-    csv_files.write_records(path, ("file", *task.prediction_columns, "error"), rows())
+    csv_files.write_records(path, _table_header(task), rows())
     console.say(f"Wrote {counts[False]:,} predictions to {path}.")
     if problems:
         console.say(f"{len(problems):,} photos have an error in their row:{listing(problems)}")
@@ -36,7 +57,7 @@ def write_submission(path: Path, task: Task, predictions: Iterable[Row]) -> None
     """A submission knows photos by their bare names, and has no place for an error."""
     files: dict[str, str] = {}
 
-    def row(prediction: Row) -> Row:
+    def row(prediction: Row) -> list[Any]:
         file = prediction["file"]
         name = Path(file).name
         if "error" in prediction:
@@ -48,7 +69,5 @@ def write_submission(path: Path, task: Task, predictions: Iterable[Row]) -> None
         files[name] = file
         return task.submission(name, prediction)
 
-    rows = map(row, predictions)
-    first = next(rows)
-    csv_files.write_records(path, list(first), itertools.chain([first], rows))
+    csv_files.write(path, task.submission_columns, map(row, predictions))
     console.say(f"Wrote a submission of {len(files):,} photos to {path}.")
