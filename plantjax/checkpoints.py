@@ -48,7 +48,7 @@ class Writer:
 
     def __exit__(self, *_: object) -> None:
         with self._thread:
-            self._wait()
+            self.wait()
 
     def hold_best(self, epoch: int, weights: Any, best_epochs: Sequence[int]) -> None:
         """If `epoch` is among the best, keeps a copy of its weights for the next save."""
@@ -60,13 +60,13 @@ class Writer:
         """Whether that long has passed since the last save, and the time budget allows another."""
         if self._write and not self._write.done():
             return False
-        self._wait()
+        self.wait()
         waited = time.monotonic() - self._last_start
         return waited >= max(interval_seconds, self._last_seconds / _TIME_BUDGET)
 
     def save(self, step: int, state: Any, record: Mapping[str, Any], best: Sequence[int]) -> None:
         """Writes the held weights and `state`, then removes all that `best` does not name."""
-        self._wait()
+        self.wait()
         self._last_start = time.monotonic()
         if devices.is_leader():
             latest = f"latest-{step:010}"
@@ -78,14 +78,14 @@ class Writer:
 
     def save_best(self) -> None:
         """Writes the held weights alone, for a run that cannot go on."""
-        self._wait()
+        self.wait()
         self._write_all(self._take_unwritten())
 
     def _take_unwritten(self) -> dict[str, tuple[Any, Mapping[str, Any]]]:
         held, self._unwritten = self._unwritten, {}
         return {_best_name(epoch): (weights, {}) for epoch, weights in held.items()}
 
-    def _wait(self) -> None:
+    def wait(self) -> None:
         write, self._write = self._write, None
         if write:
             write.result()

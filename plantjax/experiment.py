@@ -169,7 +169,7 @@ def _finish(
 ) -> None:
     (best_epoch,) = history.best_epochs(1)
     with history.stopwatch.timing("score"):
-        inference = Inference(folder, manifest, best_epoch, plan.devices)
+        inference = Inference(folder, manifest, best_epoch, plan.devices, plan.platform.kernels)
         scored = {
             name: scoring.score(inference, data.index.root, samples, name)
             for name in ("val", "test")
@@ -190,6 +190,7 @@ def _finish(
         "images_per_second": round(history.images_per_second(), 2),
         "parameters": plan.network.parameter_count(),
         "devices": _devices(plan),
+        "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
         "data_root": str(data.index.root),
         "generated_data": data.index.generated,
     }

@@ -1,7 +1,9 @@
 """What this machine computes on, and the choices that follow from it."""
 
+import ctypes
 import dataclasses
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -11,8 +13,14 @@ from jax.experimental import multihost_utils
 
 from plantjax import console, storage
 from plantjax.errors import UserError
+from plantjax.models.kernels import FOR_CPU, STOCK, Kernels
 
 _NO_GPU = (6, 9, 12)  # nvidia-smi's exit statuses for no device, driver or library: a login node.
+_MALLOC_SETTINGS = {
+    -1: -1,  # M_TRIM_THRESHOLD: never shrink the heap.
+    -2: 2**27,  # M_TOP_PAD: above 64 MB, other threads keep their heaps too.
+    -4: 0,  # M_MMAP_MAX: large blocks come from the heap.
+}
 _USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
 
 
@@ -21,6 +29,7 @@ class Platform:
     """Everything that differs by platform, as one value, so that any of it can run on a CPU."""
 
     precision: str
+    kernels: Kernels
     augment_on: str
     resident_bytes: float  # How much of each device's memory the photos may take.
     steps_in_flight: int  # How far the host may run ahead of the device.
@@ -32,6 +41,7 @@ class Platform:
 
 CPU = Platform(
     precision="float32",
+    kernels=FOR_CPU,
     augment_on="host",
     resident_bytes=0,
     steps_in_flight=1,
@@ -41,6 +51,7 @@ CPU = Platform(
 )
 GPU = Platform(
     precision="bfloat16",
+    kernels=STOCK,
     augment_on="device",
     resident_bytes=8e9,
     steps_in_flight=8,
@@ -55,6 +66,8 @@ def start() -> Platform:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     try:
         device = jax.local_devices()[0]
     except (RuntimeError, AssertionError) as error:
@@ -64,6 +77,7 @@ def start() -> Platform:
         console.mute()
     if device.platform == "cpu":
         _refuse_an_idle_gpu()
+        _keep_freed_memory()
         return CPU
     capability = str(getattr(device, "compute_capability", ""))
     before_bfloat16 = capability[:1].isdigit() and float(capability) < 8
@@ -98,6 +112,13 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
     start()
     # Connecting allows the others only 30 s, so it cannot wait until each has decoded its photos.
     multihost_utils.sync_global_devices("joined")
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates each step's buffers anew. glibc would map them anew too, fault by fault."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def _refuse_an_idle_gpu() -> None:

@@ -14,6 +14,7 @@ from plantjax.data.prefetch import prefetched
 from plantjax.devices import Devices
 from plantjax.errors import UserError
 from plantjax.models import MODELS
+from plantjax.models.kernels import Kernels
 from plantjax.models.network import Network, Weights
 from plantjax.preprocessing import VIEWS
 from plantjax.run_folder import Manifest, RunFolder
@@ -27,7 +28,9 @@ Problems = dict[int, decode.UnreadablePhoto]  # By position in the batch.
 class Inference:
     """Never computes in bfloat16, so that a run predicts alike wherever it is moved."""
 
-    def __init__(self, folder: RunFolder, manifest: Manifest, epoch: int, devices: Devices) -> None:
+    def __init__(
+        self, folder: RunFolder, manifest: Manifest, epoch: int, devices: Devices, kernels: Kernels
+    ) -> None:
         config = manifest.config
         if config.model.name not in MODELS:
             raise UserError(
@@ -42,6 +45,7 @@ class Inference:
             outputs=self.task.outputs,
             image_size=config.data.image_size,
             dtype=jnp.float32,
+            kernels=kernels,
         )
 
         def forward(weights: Weights, images: jax.Array) -> jax.Array:
@@ -51,7 +55,7 @@ class Inference:
             checkpoints.read_best(folder.checkpoints, epoch, network.shapes)
         )
         self._forward = step.jit(
-            forward, devices, donate=False, deterministic=config.train.deterministic
+            forward, network, devices, donate=False, deterministic=config.train.deterministic
         )
 
     def outputs(

@@ -29,6 +29,8 @@ def fit(trainer: Trainer, folder: RunFolder, history: History) -> None:
     del latest, saved  # The host's copy of the state.
     with checkpoints.Writer(folder.checkpoints) as writer:
         _Loop(trainer, history, writer, state).run(folder)
+        with history.stopwatch.timing("checkpoint"):
+            writer.wait()
 
 
 class _Loop:
@@ -105,10 +107,12 @@ class _Loop:
                 "images_per_second": round(images_per_second, 2),
             }
         )
-        self._writer.hold_best(epoch, self._state.weights, self._best_epochs())
+        with history.stopwatch.timing("checkpoint"):
+            self._writer.hold_best(epoch, self._state.weights, self._best_epochs())
 
     def _best_epochs(self) -> list[int]:
         return self._history.best_epochs(self._config.train.keep_best)
 
     def _save(self) -> None:
-        self._writer.save(self._step, self._state, self._history.record(), self._best_epochs())
+        with self._history.stopwatch.timing("checkpoint"):
+            self._writer.save(self._step, self._state, self._history.record(), self._best_epochs())

@@ -39,7 +39,11 @@ def make(config: Config, dataset: Dataset, platform: Platform) -> Plan:
     precision = platform.precision if config.train.precision == "auto" else config.train.precision
     size, batch_size = config.data.image_size, config.train.batch_size
     network = Network(
-        config.model.name, outputs=task.outputs, image_size=size, dtype=jnp.dtype(precision)
+        config.model.name,
+        outputs=task.outputs,
+        image_size=size,
+        dtype=jnp.dtype(precision),
+        kernels=platform.kernels,
     )
     flops = functools.cache(network.training_flops)  # Traced only if there is a choice to make.
     chosen, why = devices.choose(

@@ -14,6 +14,7 @@ from plantjax.augment import Augmenter
 from plantjax.devices import Devices
 from plantjax.errors import UserError
 from plantjax.feed import Batch, gather
+from plantjax.models.kernels import FOR_CPU
 from plantjax.models.network import Network, Weights
 from plantjax.optim import StepDecay
 from plantjax.tasks.task import Sums, Task
@@ -52,7 +53,9 @@ def host_augmentation(augmenter: Augmenter, seed: int) -> Callable[[Batch, int],
         cpu = jax.local_devices(backend="cpu")[0]
     except RuntimeError as error:
         raise UserError("data.augment_on=host needs the CPU: add cpu to JAX_PLATFORMS.") from error
-    augment = jax.jit(functools.partial(augmented, augmenter))
+    augment = jax.jit(
+        functools.partial(augmented, augmenter), compiler_options=dict(FOR_CPU.compiler_options)
+    )
     return lambda batch, step: augment(
         *jax.device_put((batch, np.uint32(seed), np.int32(step)), cpu)
     )
@@ -124,12 +127,18 @@ class Steps:
 
 
 def jit(
-    function: Callable[..., Any], devices: Devices, *, donate: bool, deterministic: bool
+    function: Callable[..., Any],
+    network: Network,
+    devices: Devices,
+    *,
+    donate: bool,
+    deterministic: bool,
 ) -> Any:
     """`function` over the mesh, with replicated results. It may reuse its first argument."""
+    exact = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     return jax.jit(
         function,
         out_shardings=devices.replicated,
         donate_argnums=(0,) if donate else (),
-        compiler_options={"xla_gpu_deterministic_ops": True} if deterministic else None,
+        compiler_options={**network.kernels.compiler_options, **exact},
     )

@@ -30,9 +30,11 @@ class TrainedRun:
         manifest = self.folder.read_manifest()
         self.config = manifest.config
         self.result = self.folder.read_result()
-        hardware.start()
+        kernels = hardware.start().kernels
         one_device = Devices(jax.local_devices()[:1])
-        self._inference = Inference(self.folder, manifest, self.result["best_epoch"], one_device)
+        self._inference = Inference(
+            self.folder, manifest, self.result["best_epoch"], one_device, kernels
+        )
         self.task = self._inference.task
 
     def predict(self, photos: decode.Source | Iterable[decode.Source]) -> list[Prediction]:

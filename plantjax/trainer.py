@@ -69,7 +69,7 @@ class Trainer:
             )
         )
         example = devices.replicate(arrays["train"]["targets"][:1])
-        self._init = self._jit(self.steps.init, donate=False).trace(self.knobs, example)
+        self._init = self.jit(self.steps.init, donate=False).trace(self.knobs, example)
         self._init_arguments = self.knobs, example
         self.template: State = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=devices.replicated),
@@ -78,15 +78,18 @@ class Trainer:
 
     def trace_train(self) -> Any:
         feed = self.train_feed
-        return self._jit(self.steps.train).trace(
+        return self.jit(self.steps.train).trace(
             self.template, self.knobs, feed.resident, feed.load(0)
         )
 
     def trace_validate(self) -> Any:
         feed, state = self.val_feed, self.template
-        return self._jit(self.steps.validate).trace(
+        return self.jit(self.steps.validate).trace(
             state.sums, state.weights, feed.resident, feed.load(0)
         )
+
+    def initial_state(self) -> State:
+        return self._init.lower().compile()(*self._init_arguments)
 
     def compile(self, saved: State | None) -> State:
         """Compiles each step, once and for all, and returns the saved state or a new one."""
@@ -94,10 +97,7 @@ class Trainer:
         with ThreadPoolExecutor() as pool:
             train = pool.submit(self.trace_train().lower().compile)
             validate = pool.submit(self.trace_validate().lower().compile)
-            if saved is None:
-                state = self._init.lower().compile()(*self._init_arguments)
-            else:
-                state = self.plan.devices.replicate(saved)
+            state = self.initial_state() if saved is None else self.plan.devices.replicate(saved)
             self._train, self._validate = train.result(), validate.result()
         return jax.block_until_ready(state)
 
@@ -116,6 +116,12 @@ class Trainer:
         zeros = jax.tree.map(lambda total: np.zeros(total.shape, total.dtype), self.template.sums)
         return self.plan.devices.replicate(zeros)
 
-    def _jit(self, function: Any, *, donate: bool = True) -> Any:
+    def jit(self, function: Any, *, donate: bool = True) -> Any:
         deterministic = self.plan.config.train.deterministic
-        return step.jit(function, self.plan.devices, donate=donate, deterministic=deterministic)
+        return step.jit(
+            function,
+            self.plan.network,
+            self.plan.devices,
+            donate=donate,
+            deterministic=deterministic,
+        )

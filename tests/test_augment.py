@@ -52,7 +52,7 @@ def test_resampling_equals_pillows(box):
     bands = (Image.fromarray(np.float32(pixels[..., c])) for c in range(3))
     expected = np.dstack([band.resize((28, 28), Image.Resampling.BILINEAR, box) for band in bands])
     np.testing.assert_allclose(
-        geometry.resample(on_canvas(pixels), window, 28), expected, atol=0.01
+        geometry.resample(jnp.asarray(on_canvas(pixels)), window, 28), expected, atol=0.01
     )
 
 

@@ -68,7 +68,7 @@ class Augmenter:
         image = geometry.resample(canvas, window, self.preprocessing.image_size) / 255
         for apply in self._stage("pixels", key):
             image = apply(image)
-        mean, matrix = jnp.append(image.mean(axis=(0, 1)), 1), jnp.eye(4)
+        mean, matrix = jnp.append(colour.mean_colour(image), 1), jnp.eye(4)
         for apply in self._stage("colour", key):
             matrix = colour.transform(apply(colour.transform(matrix, mean)[:3]), matrix)
         return colour.recolour(image, colour.transform(self.preprocessing.normalisation(), matrix))

@@ -45,6 +45,13 @@ def transform(matrix: jax.Array | np.ndarray, other: jax.Array) -> jax.Array:
     return jnp.matmul(matrix, other, precision="highest")
 
 
+def mean_colour(image: jax.Array) -> jax.Array:
+    """float32 [S, S, 3] -> float32 [3]."""
+    # Whole rows first: a sum over pixels of 3 channels does not vectorise.
+    columns = jax.lax.optimization_barrier(image.reshape(len(image), -1).mean(axis=0))
+    return columns.reshape(-1, 3).mean(axis=0)
+
+
 def recolour(image: jax.Array, matrix: jax.Array) -> jax.Array:
     """float32 [S, S, 3], float32 [3, 4] -> float32 [S, S, 3]."""
     # Written out, this fuses with its neighbours; a matrix product over 3 channels would not.

@@ -1,5 +1,7 @@
 """Augmentations that choose which part of a photo is seen, and the one resampling they share."""
 
+import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -39,20 +41,41 @@ def horizontal_flip(key: jax.Array, strength: float, window: Window) -> Window:
 
 
 def resample(canvas: jax.Array, window: Window, size: int) -> jax.Array:
-    """Bilinear and antialiased, as two matrix products: uint8 [H, W, 3] -> float32 [S, S, 3]."""
-    start, stop, extent = window
-    down, across = (_weights(start[i], stop[i], extent[i], canvas.shape[i], size) for i in (0, 1))
-    rows = jnp.einsum("yh,hwc->ywc", down, canvas.astype(jnp.float32))
-    return jnp.einsum("xw,ywc->yxc", across, rows)
+    """Bilinear and antialiased, one axis at a time: uint8 [H, W, 3] -> float32 [S, S, 3].
+
+    Each output pixel sums the few pixels under its filter. As two dense matrix products, nearly all
+    the work would be on zeros.
+    """
+    (start, stop, extent), (height, width, _) = window, canvas.shape
+    down, across = (_taps(start[i], stop[i], extent[i], canvas.shape[i], size) for i in (0, 1))
+    rows = _filtered(canvas.reshape(height, -1), 0, *down).reshape(size, width, -1)
+    return _filtered(rows, 1, *across)
 
 
-def _weights(
+def _taps(
     start: jax.Array, stop: jax.Array, extent: jax.Array, length: int, size: int
-) -> jax.Array:
-    """How much each of `length` canvas pixels adds to each output pixel: float32 [S, length]."""
+) -> tuple[jax.Array, jax.Array]:
+    """The pixels under each output pixel's filter, int32 [taps, S], and their weights."""
     stride = (stop - start) / size
-    centres = start + stride * (jnp.arange(size)[:, None] + 0.5)
-    pixels = jnp.arange(length)[None] + 0.5
-    triangle = jnp.maximum(1 - jnp.abs(pixels - centres) / jnp.maximum(jnp.abs(stride), 1), 0)
-    weights = jnp.where(pixels < extent, triangle, 0)  # The canvas's padding is never seen.
-    return weights / weights.sum(axis=1, keepdims=True)
+    radius = jnp.maximum(jnp.abs(stride), 1)
+    centres = start + stride * (jnp.arange(size)[None] + 0.5)
+    count = math.ceil(2 * max(length / size, 1))  # Enough for a window as long as the canvas.
+    pixels = jnp.floor(centres - radius + 0.5) + jnp.arange(count)[:, None]
+    triangle = jnp.maximum(1 - jnp.abs(pixels + 0.5 - centres) / radius, 0)
+    weights = jnp.where((pixels >= 0) & (pixels < extent), triangle, 0)  # Never the padding.
+    weights /= jnp.maximum(weights.sum(axis=0, keepdims=True), 1e-6)
+    return pixels.clip(0, length - 1).astype(jnp.int32), weights
+
+
+def _filtered(x: jax.Array, axis: int, pixels: jax.Array, weights: jax.Array) -> jax.Array:
+    shape = [-1 if i == axis else 1 for i in range(x.ndim)]
+    pixels, weights = jax.lax.optimization_barrier((pixels, weights))
+    terms = (
+        weight.reshape(shape)
+        * x.at[(slice(None),) * axis + (at,)].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+        for at, weight in zip(pixels, weights, strict=True)
+    )
+    # Without the barriers, XLA would compute this again for each tap of whatever follows.
+    return jax.lax.optimization_barrier(functools.reduce(jnp.add, terms))

@@ -34,7 +34,7 @@ STAGES = (
 class Stage(nnx.Module):
     def __init__(self, inputs: int, shape: Shape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.pool = shape.pool
-        self.conv = layers.conv(
+        self.conv = layers.Conv(
             inputs,
             shape.filters,
             shape.kernel,

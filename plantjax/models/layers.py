@@ -5,34 +5,36 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from plantjax.models import kernels
+
 HE_FAN_OUT = nnx.initializers.variance_scaling(2, "fan_out", "normal")
 TORCH_DEFAULT = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
-def conv(
-    inputs: int,
-    filters: int,
-    kernel: int,
-    *,
-    stride: int = 1,
-    pad: int | None = None,
-    bias: bool = False,
-    init: nnx.Initializer = HE_FAN_OUT,
-    dtype: DTypeLike,
-    rngs: nnx.Rngs,
-) -> nnx.Conv:
-    """Padded equally on both sides, by default with half the kernel. "SAME" is not, at stride 2."""
-    return nnx.Conv(
-        inputs,
-        filters,
-        (kernel, kernel),
-        strides=stride,
-        padding=kernel // 2 if pad is None else pad,
-        use_bias=bias,
-        kernel_init=init,
-        dtype=dtype,
-        rngs=rngs,
-    )
+class Conv(nnx.Module):
+    """Padded equally on all sides, by default with half the kernel. "SAME" is not, at stride 2."""
+
+    def __init__(
+        self,
+        inputs: int,
+        filters: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        pad: int | None = None,
+        bias: bool = False,
+        init: nnx.Initializer = HE_FAN_OUT,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.kernel = nnx.Param(init(rngs.params(), (kernel, kernel, inputs, filters)))
+        self.bias = nnx.Param(jnp.zeros(filters)) if bias else None
+        self.stride, self.pad, self.dtype = stride, kernel // 2 if pad is None else pad, dtype
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.kernel[...].astype(self.dtype)
+        x = kernels.in_use().convolve(x.astype(self.dtype), kernel, self.stride, self.pad)
+        return x if self.bias is None else x + self.bias[None, None, None].astype(self.dtype)
 
 
 def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
@@ -61,7 +63,7 @@ class ConvNorm(nnx.Module):
     def __init__(
         self, inputs: int, filters: int, kernel: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
-        self.conv = conv(inputs, filters, kernel, stride=stride, dtype=dtype, rngs=rngs)
+        self.conv = Conv(inputs, filters, kernel, stride=stride, dtype=dtype, rngs=rngs)
         self.norm = BatchNorm(filters, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -69,7 +71,7 @@ class ConvNorm(nnx.Module):
 
 
 def max_pool(x: jax.Array, window: int, *, stride: int, pad: int = 0) -> jax.Array:
-    return nnx.max_pool(x, (window, window), (stride, stride), ((pad, pad), (pad, pad)))
+    return kernels.in_use().max_pool(x, window, stride, pad)
 
 
 def global_mean(x: jax.Array) -> jax.Array:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.models import MODELS
+from plantjax.models import MODELS, kernels
+from plantjax.models.kernels import STOCK, Kernels
 
 
 class Weights(NamedTuple):
@@ -18,7 +19,16 @@ class Weights(NamedTuple):
 
 
 class Network:
-    def __init__(self, name: str, *, outputs: int, image_size: int, dtype: DTypeLike) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        outputs: int,
+        image_size: int,
+        dtype: DTypeLike,
+        kernels: Kernels = STOCK,
+    ) -> None:
+        self.kernels = kernels
         self._image_size = image_size
         self._build = lambda key: MODELS[name](
             outputs=outputs, image_size=image_size, dtype=dtype, rngs=nnx.Rngs(key)
@@ -37,19 +47,25 @@ class Network:
     def train(self, weights: Weights, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Weights]:
         """Outputs for inputs [B, S, S, 3], and the weights with their statistics updated."""
         model = self._merge(self._training_graph, weights, key)
-        return model(x).astype(jnp.float32), _weights(model)
+        return _call(model, x, self.kernels), _weights(model)
 
     def infer(self, weights: Weights, x: jax.Array) -> jax.Array:
         """Outputs for inputs [B, S, S, 3], with stored statistics and no dropout."""
-        return self._merge(self._inference_graph, weights, jax.random.key(0))(x).astype(jnp.float32)
+        return _call(
+            self._merge(self._inference_graph, weights, jax.random.key(0)), x, self.kernels
+        )
 
     def parameter_count(self) -> int:
         return sum(param.size for param in self.shapes.params.values())
 
     def training_flops(self) -> int:
-        """Per image, counting the backward pass as two forward passes."""
+        """Per image, with direct convolutions, counting the backward pass as two forward passes."""
         image = jax.ShapeDtypeStruct((1, self._image_size, self._image_size, 3), jnp.float32)
-        return 3 * _product_flops(jax.make_jaxpr(self.infer)(self.shapes, image).jaxpr)
+
+        def forward(weights: Weights, x: jax.Array) -> jax.Array:
+            return _call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, STOCK)
+
+        return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, image).jaxpr)
 
     def _merge(self, graph: nnx.GraphDef, weights: Weights, key: jax.Array) -> Any:
         arrays = weights.params | weights.statistics
@@ -64,6 +80,11 @@ class Network:
                 value = arrays[_name(path)]
             state[path] = variable.replace(value)
         return nnx.merge(graph, nnx.from_flat_state(state))
+
+
+def _call(model: Any, x: jax.Array, chosen: Kernels) -> jax.Array:
+    with kernels.using(chosen):
+        return model(x).astype(jnp.float32)
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -30,9 +30,10 @@ def augmented_samples(plan: Plan, data: Dataset) -> list[tuple[Sample, str]]:
     samples = data.part("train")
     arrays = cache.whole_photos(data.part_photos("train"), plan.canvas)
     rows = np.linspace(0, len(samples) - 1, _AUGMENTED_SHOWN).astype(np.int32)
-    inputs = jax.jit(lambda *batch: plan.augmenter(jax.random.key(0), *batch))(
-        np.arange(len(rows)), arrays["images"][rows], arrays["extents"][rows]
-    )
+    inputs = jax.jit(
+        lambda *batch: plan.augmenter(jax.random.key(0), *batch),
+        compiler_options=dict(plan.network.kernels.compiler_options),
+    )(np.arange(len(rows)), arrays["images"][rows], arrays["extents"][rows])
     preprocessing = plan.augmenter.preprocessing
     rgb = np.asarray(inputs) * np.array(preprocessing.std) + np.array(preprocessing.mean)
     pixels = (255 * rgb.clip(0, 1)).round().astype(np.uint8)

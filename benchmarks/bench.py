@@ -1,0 +1,67 @@
+"""plantjax's own training step, set up to be called over and over."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from plantjax import dataset, hardware, plan, trainer
+from plantjax.config import values
+from plantjax.feed import Batch
+from plantjax.step import Knobs, State
+from plantjax.trainer import Trainer
+from worker import Settings, rates
+
+
+def build(
+    settings: Settings,
+    overrides: Mapping[str, Any] | None = None,
+    platform: hardware.Platform | None = None,
+) -> Trainer:
+    machine = hardware.start()
+    config = values.resolve(settings["config"], overrides)
+    data = dataset.read(config).with_new_split(config)
+    planned = plan.make(config, data, platform or machine)
+    return Trainer(planned, trainer.decode(planned, data))
+
+
+class Bench:
+    """With `augmented`, repeats one ready batch. Otherwise Grain supplies new ones."""
+
+    def __init__(self, trainer: Trainer, *, augmented: bool = False, steps: int = 1) -> None:
+        self.trainer, self._steps = trainer, steps
+        feed = trainer.train_feed
+        self._resident, batch = feed.resident, feed.load(0)
+        if augmented:
+            batch = jax.jit(trainer.steps.inputs)(self._resident, batch, trainer.knobs.seed, 0)
+            self._resident = {}
+        self._batch = batch if augmented else None
+
+        def train(state: State, knobs: Knobs, resident: Batch, batches: list[Batch]) -> Any:
+            if steps == 1:
+                return trainer.steps.train(state, knobs, resident, batches[0])
+            stacked = jax.tree.map(lambda *parts: jax.numpy.stack(parts), *batches)
+            return jax.lax.scan(
+                lambda s, b: trainer.steps.train(s, knobs, resident, b), state, stacked
+            )
+
+        self.state = trainer.initial_state()
+        arguments = self.state, trainer.knobs, self._resident, [batch] * steps
+        self.program = trainer.jit(train).lower(*arguments).compile()
+
+    def call(self, batches: list[Batch] | None = None) -> jax.Array:
+        arguments = self.trainer.knobs, self._resident, batches or [self._batch]
+        self.state, loss = self.program(self.state, *arguments)
+        return loss
+
+    def rates(self, seconds: float) -> list[float]:
+        images = self._steps * self.trainer.train_feed.order.batch_size
+        if self._batch:
+            return rates(self.call, jax.block_until_ready, images, seconds)
+        with self.trainer.train_feed.batches(range(10**7)) as batches:
+            return rates(
+                lambda: self.call([next(batches) for _ in range(self._steps)]),
+                jax.block_until_ready,
+                images,
+                seconds,
+            )

@@ -1,0 +1,73 @@
+"""What is measured, on each kind of machine."""
+
+import dataclasses
+from typing import Any
+
+PLANTVILLAGE_IMAGES = 54_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    config: str
+    batch_size: int
+    images: int  # Per epoch. The photos are repeated, or thinned, to this many.
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    device: str
+    cases: dict[str, Case]
+    overrides: dict[str, Any]
+    held_out: int  # Validation images; the ten-crop test set is a quarter of that.
+    compile: str | None  # The peer's torch.compile mode.
+    seconds: float  # For each timing of a step.
+    matrix_side: int
+    on_gpu_path: bool  # Also run the checks and the candidate options.
+    minutes: float  # No job runs past this.
+
+
+_GPU_PATH = {"train.precision": "bfloat16", "data.placement": "resident", "train.devices": 1}
+
+MODES = {
+    "cpu": Mode(
+        "cpu",
+        {
+            "alexnet-32": Case("plantvillage_alexnet", 32, images=3712),
+            "resnet34-32": Case("plantvillage_resnet34", 32, images=960),
+        },
+        {"train.epochs": 3, "train.precision": "float32"},
+        held_out=256,
+        compile=None,
+        seconds=15,
+        matrix_side=2048,
+        on_gpu_path=False,
+        minutes=120,
+    ),
+    "gpu": Mode(
+        "cuda",
+        {
+            "alexnet-32": Case("plantvillage_alexnet", 32, PLANTVILLAGE_IMAGES),
+            "resnet34-256": Case("plantvillage_resnet34", 256, PLANTVILLAGE_IMAGES),
+            "alexnet-512": Case("plantvillage_alexnet", 512, PLANTVILLAGE_IMAGES),
+        },
+        _GPU_PATH | {"train.epochs": 2},
+        held_out=256,
+        compile="reduce-overhead",
+        seconds=1,
+        matrix_side=8192,
+        on_gpu_path=True,
+        minutes=9.5,
+    ),
+    # Every job of the GPU mode, small and on the CPU. Its timings mean nothing.
+    "rehearsal": Mode(
+        "cpu",
+        {"alexnet-8": Case("plantvillage_alexnet", 8, images=64)},
+        _GPU_PATH | {"train.epochs": 2, "data.image_size": 64},
+        held_out=40,
+        compile="reduce-overhead",
+        seconds=0.2,
+        matrix_side=256,
+        on_gpu_path=True,
+        minutes=30,
+    ),
+}

@@ -1,0 +1,174 @@
+"""The benchmark's jobs. Each runs in a process of its own, and the two sides take turns."""
+
+import dataclasses
+import functools
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import process
+import subsets
+from cases import PLANTVILLAGE_IMAGES, Case, Mode
+from plantjax.config import files, values
+
+HERE = Path(__file__).parent
+Result = dict[str, Any]
+_FEW = 2048  # Photos for jobs that do not depend on how many there are.
+_SHARED_SET = 3734
+
+# plantjax tunes glibc's allocator for itself, so the peer gets the same, and huge pages.
+_PEER_MALLOC = (
+    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736:glibc.malloc.hugetlb=1"
+)
+
+
+@dataclasses.dataclass
+class Jobs:
+    mode: Mode
+    data: Path
+    scratch: Path
+    peer_python: str
+    deadline: float
+    results: dict[str, Result]
+
+    def in_order(self) -> dict[str, Callable[[], Result]]:
+        """By name, the most wanted first, in case time runs out."""
+        cases, job = self.mode.cases, functools.partial
+        first = next(iter(cases.values()))
+        jobs: dict[str, Callable[[], Result]] = {}
+        if self.mode.on_gpu_path:
+            jobs["checks/correctness"] = job(self._call, "ours", "correctness", first, images=_FEW)
+        for side in ("ours", "peer"):
+            jobs[f"peak/{side}"] = job(self._call, side, "peak", first)
+        jobs["pipeline/peer"] = job(
+            self._call, "peer", "pipeline", first, images=_FEW, one_core=True
+        )
+        for name, case in cases.items():
+            if case is first or not self.mode.on_gpu_path:  # A GPU leaves the cores to the loader.
+                jobs[f"{name}/workers"] = job(self._call, "peer", "workers", case, images=_FEW)
+            jobs |= self._commands(name, case, "cold")
+            for side in ("ours", "peer"):
+                jobs[f"{name}/step/{side}"] = job(self._call, side, "step", case, images=_FEW)
+            if case is first and self.mode.on_gpu_path:
+                jobs["checks/last row"] = job(
+                    self._call, "ours", "last_row", case, images=PLANTVILLAGE_IMAGES
+                )
+        jobs["pipeline/ours"] = job(
+            self._call, "ours", "pipeline", first, images=_FEW, one_core=True
+        )
+        for name, case in cases.items():
+            if case is first or not self.mode.on_gpu_path:
+                jobs[f"{name}/options"] = job(self._call, "ours", "options", case, images=_FEW)
+            jobs |= self._commands(name, case, "warm")
+        if not self.mode.on_gpu_path:
+            for times in (1, 10):
+                jobs[f"streaming/{times}"] = job(self._streaming, times * _SHARED_SET)
+        return jobs
+
+    def _commands(self, name: str, case: Case, caches: str) -> dict[str, Callable[[], Result]]:
+        return {
+            f"{name}/{caches}/{side}": functools.partial(self._command, side, case, caches)
+            for side in ("ours", "peer")
+        }
+
+    def _command(self, side: str, case: Case, caches: str) -> Result:
+        """A whole training command. The system's page cache holds the photos for both sides."""
+        cache = self._cache(side, case)
+        if caches == "cold":
+            shutil.rmtree(cache, ignore_errors=True)
+        elif not cache.exists():  # This call began after the cold one, so warm them first.
+            self._command(side, case, "cold")
+        if side == "peer":
+            return self._call("peer", "train", case)
+        return self._launch(case, self._overrides(case, case.images))
+
+    def _streaming(self, images: int) -> Result:
+        """A small model over photos that are cached at their full size."""
+        case = Case("demo", 32, images)
+        overrides = {"data.image_size": 80, "augment.crop": 0.92, "train.epochs": 1}
+        return self._launch(case, self._overrides(case, images) | overrides) | {"images": images}
+
+    def _launch(self, case: Case, overrides: dict[str, Any]) -> Result:
+        workdir = self._new_workdir()
+        command = [sys.executable, HERE.parent / "launch.py", "--config", case.config]
+        command += ["--workdir", workdir, *(f"--config.{k}={v}" for k, v in overrides.items())]
+        measured = self._measure("ours", case, command)
+        result = json.loads((workdir / "result.json").read_text())
+        lines = (workdir / "metrics.jsonl").read_text().splitlines()
+        return measured | {
+            "epochs": [json.loads(line)["images_per_second"] for line in lines],
+            "val_accuracy": result["val"]["accuracy"],
+            "test_accuracy": result["test"]["accuracy"],
+            "peak_device_bytes": result["peak_device_bytes"],
+            "seconds": result["seconds"],
+        }
+
+    def _call(
+        self, side: str, job: str, case: Case, *, images: int = 0, one_core: bool = False
+    ) -> Result:
+        overrides = self._overrides(case, images or case.images)
+        request, answer = self.scratch / "settings.json", self.scratch / "answer.json"
+        cores = len(os.sched_getaffinity(0))
+        tuned = [
+            result["workers"] for name, result in self.results.items() if name.endswith("/workers")
+        ]
+        settings = {
+            "config": dataclasses.asdict(values.resolve(files.load_config(case.config), overrides)),
+            "classes": len(list(Path(overrides["data.path"], "train").iterdir())),
+            "workdir": str(self._new_workdir()),
+            "decoder": self.results.get("pipeline/peer", {}).get("decoder", "torchvision"),
+            "workers": self.results.get(f"{self._name(case)}/workers", {}).get(
+                "workers", [*tuned, cores][0]
+            ),
+            "worker_counts": sorted(
+                {0, 1, cores} if cores <= 4 else {cores * 3 // 4, cores - 1, cores}
+            ),
+            "partial": str(answer),
+        } | {
+            key: getattr(self.mode, key)
+            for key in ("device", "compile", "seconds", "matrix_side", "on_gpu_path")
+        }
+        request.write_text(json.dumps(settings))
+        answer.unlink(missing_ok=True)
+        python = self.peer_python if side == "peer" else sys.executable
+        try:
+            measured = self._measure(
+                side, case, [python, HERE / f"{side}.py", job, request, answer], one_core
+            )
+        except (process.Failed, TimeoutError) as error:
+            if not answer.exists():
+                raise
+            measured = {"error": str(error) or "out of time"}  # Keep what it had finished.
+        return measured | json.loads(answer.read_text())
+
+    def _measure(self, side: str, case: Case, command: list[Any], one_core: bool = False) -> Result:
+        cache = self._cache(side, case)
+        cache.mkdir(parents=True, exist_ok=True)
+        env = {
+            "PLANTJAX_CACHE": str(cache),
+            "JAX_PLATFORMS": "cpu" if self.mode.device == "cpu" else "cuda,cpu",
+        }
+        if side == "peer":
+            env = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "GLIBC_TUNABLES": _PEER_MALLOC}
+        return process.measure(command, env, self.scratch / "log", self.deadline, one_core=one_core)
+
+    def _overrides(self, case: Case, images: int) -> dict[str, Any]:
+        folder = self.scratch / f"photos-{images}"
+        if not folder.exists():
+            sizes = {"train": images, "val": self.mode.held_out, "test": self.mode.held_out // 4}
+            subsets.make(self.data, folder, sizes)
+        return self.mode.overrides | {"data.path": str(folder), "train.batch_size": case.batch_size}
+
+    def _name(self, case: Case) -> str:
+        return f"{case.config.removeprefix('plantvillage_')}-{case.batch_size}"
+
+    def _cache(self, side: str, case: Case) -> Path:
+        return self.scratch / "cache" / side / self._name(case)
+
+    def _new_workdir(self) -> Path:
+        shutil.rmtree(self.scratch / "run", ignore_errors=True)
+        return self.scratch / "run"

@@ -1,0 +1,32 @@
+"""Folders of links to real photos, in the sizes that the benchmark needs."""
+
+import collections
+import itertools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from plantjax import dataset
+from plantjax.config import values
+
+
+def make(
+    source: Path,
+    folder: Path,
+    sizes: Mapping[str, int],
+    place: Callable[[Path, Path], object] = Path.symlink_to,
+) -> Path:
+    """Splits of `sizes`, with the classes taking turns. A split that is too small is repeated."""
+    config = values.resolve({"data": {"path": source}})
+    data = dataset.read(config).with_new_split(config)
+    classes = set(data.targets()["train"])
+    for split, size in sizes.items():
+        by_class = collections.defaultdict(list)
+        for sample in data.part(split):
+            by_class[sample.target].append(sample)
+        for name in classes:  # Empty ones too, for torchvision numbers classes by their folders.
+            (folder / split / name).mkdir(parents=True)
+        in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_class.values())))
+        for i, sample in enumerate(itertools.islice(itertools.cycle(in_turn), size)):
+            photo = data.photos[sample.file].path
+            place(folder / split / sample.target / f"{i}{photo.suffix}", photo)
+    return folder

@@ -1,0 +1,39 @@
+"""The operations behind `layers`: XLA's own, or equal ones that run faster on a CPU."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+
+import jax
+
+from plantjax.models.kernels import convolution, pooling, stock
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kernels:
+    convolve: Callable[[jax.Array, jax.Array, int, int], jax.Array]
+    max_pool: Callable[[jax.Array, int, int, int], jax.Array]
+    compiler_options: Mapping[str, str | bool | int]  # For any program that uses them.
+
+
+STOCK = Kernels(stock.convolve, stock.max_pool, {})
+FOR_CPU = Kernels(
+    convolution.convolve,
+    pooling.max_pool,
+    # In jax 0.10 this pass drops barriers before fusion, which makes the kernels ten times slower.
+    {"xla_disable_hlo_passes": "cse_barrier_expander"},
+)
+
+_in_use = contextvars.ContextVar("kernels", default=STOCK)
+in_use = _in_use.get
+
+
+@contextlib.contextmanager
+def using(kernels: Kernels) -> Iterator[None]:
+    """For the layers that are called, or traced, within."""
+    token = _in_use.set(kernels)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)

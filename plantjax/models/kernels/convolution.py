@@ -1,0 +1,80 @@
+"""Chooses the fastest form of each convolution on a CPU."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+
+from plantjax.models.kernels import stock, winograd
+from plantjax.models.kernels.windows import framed, stored, taps
+
+# With less, the transforms cost more than Winograd saves.
+_LEAST_CHANNELS = 32
+_LEAST_OUTPUT_PIXELS = 512
+_VECTOR_WIDTH = 16
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))  # Traced once for all layers of one shape.
+def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
+    """[B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
+    side, _, channels, filters = kernel.shape
+    size = [(length + 2 * pad - side) // stride + 1 for length in x.shape[1:3]]
+    if x.dtype != jnp.float32:  # Winograd needs the digits.
+        return stock.convolve(x, kernel, stride, pad)
+    folded_side = math.ceil(side / stride)
+    if (
+        3 <= folded_side <= winograd.LARGEST_KERNEL
+        and min(channels * stride**2, filters) >= _LEAST_CHANNELS
+        and len(x) * math.prod(size) >= _LEAST_OUTPUT_PIXELS
+    ):
+        if stride == 1:
+            return winograd.convolve(x, kernel, pad)
+        x = _folded(framed(x, pad, [(n + folded_side - 1) * stride for n in size]), stride)
+        kernel = framed(kernel.transpose(3, 0, 1, 2), 0, [folded_side * stride] * 2)
+        return winograd.convolve(x, _folded(kernel, stride).transpose(1, 2, 3, 0), 0)
+    return _direct(x, kernel, stride, pad)
+
+
+def _folded(x: jax.Array, stride: int) -> jax.Array:
+    """Space to depth, which turns a stride into channels: [B, H, W, C] -> [B, H/s, W/s, s*s*C]."""
+    batch, height, width, _ = x.shape
+    blocks = stored(stored(x).reshape(batch, height // stride, stride, width // stride, -1))
+    return stored(blocks.swapaxes(2, 3)).reshape(batch, height // stride, width // stride, -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _direct(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
+    """XLA's convolution, with the kernel's gradient as a matrix product, which is faster."""
+    return stock.convolve(x, kernel, stride, pad)
+
+
+def _forward(
+    x: jax.Array, kernel: jax.Array, stride: int, pad: int
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return stock.convolve(x, kernel, stride, pad), (x, kernel)
+
+
+def _backward(
+    stride: int, pad: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    (x, kernel), gradient = saved, stored(gradient)
+    (by_x,) = jax.linear_transpose(lambda x: stock.convolve(x, kernel, stride, pad), x)(gradient)
+    flat = gradient.reshape(-1, gradient.shape[-1])
+    padded = stored(framed(x, pad, [length + 2 * pad for length in x.shape[1:3]]))
+    by_kernel = jnp.stack([patch @ flat for patch in _patches(padded, len(kernel), stride)])
+    return by_x, stored(by_kernel.reshape(kernel.shape))
+
+
+def _patches(x: jax.Array, side: int, stride: int) -> list[jax.Array]:
+    """What the kernel's elements meet, in their order, in pieces [elements, B * H' * W']."""
+    channels = x.shape[-1]
+    if channels >= _VECTOR_WIDTH:
+        places = (tap for row in taps(x, 1, side, stride) for tap in taps(row, 2, side, stride))
+        return [stored(place).reshape(-1, channels).T for place in places]
+    # Too few channels to fill a vector, as in RGB: run along the image's rows instead.
+    columns = stored(jnp.stack(taps(stored(x.transpose(3, 0, 1, 2)), 3, side, stride)))
+    return [stored(row).reshape(side * channels, -1) for row in taps(columns, 3, side, stride)]
+
+
+_direct.defvjp(_forward, _backward)

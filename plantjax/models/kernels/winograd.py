@@ -1,0 +1,121 @@
+"""Winograd convolution (Lavin and Gray 2016), which needs a quarter of the multiplications or so.
+
+Tiles of the input and the kernel are transformed so that a convolution becomes one matrix product
+for each point of a tile. Both gradients are such products too, and reuse the transforms.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from plantjax.models.kernels.windows import framed, interleaved, shifted, stored, taps
+
+# Where the polynomials are evaluated, besides infinity. More points would lose too many digits.
+_POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
+LARGEST_KERNEL = 5
+
+
+class _Transforms(NamedTuple):
+    inputs: np.ndarray  # [N, N], for tiles that overlap.
+    kernel: np.ndarray  # [N * N, R * R]
+    outputs: np.ndarray  # [N, T], for tiles that do not; N = T + R - 1.
+
+
+def _transforms(size: Sequence[int], kernel: int) -> _Transforms:
+    """For the tile side T that covers outputs of `size` with the fewest products."""
+
+    def products(tile: int) -> int:
+        return (tile + kernel - 1) ** 2 * math.prod(math.ceil(side / tile) for side in size)
+
+    tile = min(range(kernel - 1, min(len(_POINTS) + 2 - kernel, 5) + 1), key=products)
+    side = tile + kernel - 1
+
+    def powers(count: int) -> np.ndarray:
+        finite = np.vander(_POINTS[: side - 1], count, increasing=True)
+        return np.vstack([finite, np.eye(count)[-1]])
+
+    matrices = np.linalg.inv(powers(side)).T, np.kron(powers(kernel), powers(kernel)), powers(tile)
+    return _Transforms(*(matrix.astype(np.float32) for matrix in matrices))
+
+
+def convolve(x: jax.Array, kernel: jax.Array, pad: int) -> jax.Array:
+    """At stride 1: float32 [B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
+    return _convolve(x, kernel, pad, x.shape[1:3])
+
+
+def _forward(
+    x: jax.Array, kernel: jax.Array, pad: int, size: tuple[int, ...]
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    reach = len(kernel) - 1
+    out_size = [side + 2 * pad - reach for side in size]
+    transforms = _transforms(out_size, len(kernel))
+    tile = transforms.outputs.shape[1]
+    padded = framed(x, pad, [math.ceil(side / tile) * tile + reach for side in out_size])
+    tiles = _split(padded, transforms.inputs, tile)
+    filters = jnp.tensordot(transforms.kernel, kernel.reshape(-1, *kernel.shape[2:]), 1)
+    products = jnp.einsum("ptc,pck->ptk", _flat(tiles), filters).reshape(*tiles.shape[:-1], -1)
+    return framed(_join(products, transforms.outputs, tile), 0, out_size), (tiles, filters)
+
+
+def _backward(
+    pad: int, size: tuple[int, ...], saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    tiles, filters = saved
+    side = size[0] + 2 * pad - gradient.shape[1] + 1
+    transforms = _transforms(gradient.shape[1:3], side)
+    tile = transforms.outputs.shape[1]
+    padded = framed(gradient, 0, [count * tile for count in tiles.shape[3:5]])
+    products = _flat(_split(padded, transforms.outputs, tile))
+    by_filters = jnp.einsum("ptc,ptk->pck", _flat(tiles), products)
+    by_kernel = jnp.tensordot(transforms.kernel.T, by_filters, 1)
+    by_tiles = jnp.einsum("ptk,pck->ptc", products, filters).reshape(tiles.shape)
+    by_x = framed(_join(by_tiles, transforms.inputs, tile), -pad, size)
+    return by_x, stored(by_kernel.reshape(side, side, *filters.shape[1:]))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _convolve(x: jax.Array, kernel: jax.Array, pad: int, size: tuple[int, ...]) -> jax.Array:
+    return _forward(x, kernel, pad, size)[0]
+
+
+_convolve.defvjp(_forward, _backward)
+
+
+def _split(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
+    """Cuts out tiles and transforms them: [B, H, W, C] -> [N, N, B, tiles down, across, C]."""
+    down = _mixed(matrix, taps(stored(x), 1, matrix.shape[1], tile), 0)
+    return stored(_mixed(matrix, taps(stored(down), 3, matrix.shape[1], tile), 1))
+
+
+def _join(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
+    """The transpose of `_split`."""
+    across = _overlaid(matrix.T, jnp.unstack(stored(x), axis=1), 3, tile)
+    return _overlaid(matrix.T, jnp.unstack(across), 1, tile)
+
+
+def _overlaid(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int, tile: int) -> jax.Array:
+    """Mixes `parts` into tiles, and lays those along `axis`, summed where they overlap."""
+    if len(matrix) > tile:  # A tile's end lies on the start of the next.
+        end = np.pad(matrix[tile:], ((0, 2 * tile - len(matrix)), (0, 0)))
+        matrix, count = np.hstack([matrix[:tile], end]), parts[0].shape[axis] + 1
+        parts = [shifted(part, axis, lag, count) for lag in (0, 1) for part in parts]
+    return interleaved(_mixed(matrix, parts, axis + 1), axis)
+
+
+def _mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
+    """A weighted sum of `parts` for each row of `matrix`, along a new `axis`."""
+    shape = [-1 if i == axis else 1 for i in range(parts[0].ndim + 1)]
+    pairs = zip(matrix.T, parts, strict=True)
+    return functools.reduce(
+        jnp.add, (w.reshape(shape) * jnp.expand_dims(p, axis) for w, p in pairs)
+    )
+
+
+def _flat(tiles: jax.Array) -> jax.Array:
+    """[N, N, B, down, across, C] -> [N * N, tiles, C]."""
+    return tiles.reshape(len(tiles) ** 2, -1, tiles.shape[-1])
