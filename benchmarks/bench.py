@@ -38,12 +38,9 @@ class Bench:
         self._batch = batch if augmented else None
 
         def train(state: State, knobs: Knobs, resident: Batch, batches: list[Batch]) -> Any:
-            if steps == 1:
-                return trainer.steps.train(state, knobs, resident, batches[0])
-            stacked = jax.tree.map(lambda *parts: jax.numpy.stack(parts), *batches)
-            return jax.lax.scan(
-                lambda s, b: trainer.steps.train(s, knobs, resident, b), state, stacked
-            )
+            for batch in batches:  # Unrolled: within a scan, convolutions can lose their fast path.
+                state, loss = trainer.steps.train(state, knobs, resident, batch)
+            return state, loss
 
         self.state = trainer.initial_state()
         arguments = self.state, trainer.knobs, self._resident, [batch] * steps

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 PLANTVILLAGE_IMAGES = 54_000
+SIDES = ("ours", "peer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,7 @@ MODES = {
     "rehearsal": Mode(
         "cpu",
         {"alexnet-8": Case("plantvillage_alexnet", 8, images=64)},
-        _GPU_PATH | {"train.epochs": 2, "data.image_size": 64},
+        _GPU_PATH | {"train.epochs": 2},
         held_out=40,
         compile="reduce-overhead",
         seconds=0.2,

@@ -66,9 +66,8 @@ def learns_and_resumes(settings: Settings) -> dict[str, Any]:
 
 def last_row_is_right(settings: Settings) -> dict[str, Any]:
     """The last resident photo, gathered on the device, against Pillow's decoding of its file."""
-    overrides = {"data.image_size": 224, "data.placement": "resident"}
-    resident = build(settings, overrides).train_feed.resident
-    config = values.resolve(settings["config"], overrides)
+    resident = build(settings).train_feed.resident
+    config = values.resolve(settings["config"])
     photos = dataset.read(config).with_new_split(config).part_photos("train")
     batch = jax.jit(feed.gather)(resident, {"rows": np.int32([len(photos) - 1])})
     height, width = np.asarray(batch["extents"][0]).tolist()

@@ -12,7 +12,7 @@ from typing import Any
 
 import process
 import subsets
-from cases import PLANTVILLAGE_IMAGES, Case, Mode
+from cases import PLANTVILLAGE_IMAGES, SIDES, Case, Mode
 from plantjax.config import files, values
 
 HERE = Path(__file__).parent
@@ -41,28 +41,23 @@ class Jobs:
         first = next(iter(cases.values()))
         jobs: dict[str, Callable[[], Result]] = {}
         if self.mode.on_gpu_path:
-            jobs["checks/correctness"] = job(self._call, "ours", "correctness", first, images=_FEW)
-        for side in ("ours", "peer"):
-            jobs[f"peak/{side}"] = job(self._call, side, "peak", first)
-        jobs["pipeline/peer"] = job(
-            self._call, "peer", "pipeline", first, images=_FEW, one_core=True
-        )
+            jobs["checks/correctness"] = job(self._call, "ours", "correctness", first)
+        jobs["pipeline/peer"] = job(self._call, "peer", "pipeline", first, one_core=True)
+        jobs["pipeline/ours"] = job(self._call, "ours", "pipeline", first, one_core=True)
         for name, case in cases.items():
-            if case is first or not self.mode.on_gpu_path:  # A GPU leaves the cores to the loader.
-                jobs[f"{name}/workers"] = job(self._call, "peer", "workers", case, images=_FEW)
+            in_depth = case is first or not self.mode.on_gpu_path  # A GPU's time is short.
+            if in_depth:
+                jobs[f"{name}/workers"] = job(self._call, "peer", "workers", case)
             jobs |= self._commands(name, case, "cold")
-            for side in ("ours", "peer"):
-                jobs[f"{name}/step/{side}"] = job(self._call, side, "step", case, images=_FEW)
-            if case is first and self.mode.on_gpu_path:
+            jobs |= {f"{name}/step/{side}": job(self._call, side, "step", case) for side in SIDES}
+            if in_depth and self.mode.on_gpu_path:
                 jobs["checks/last row"] = job(
                     self._call, "ours", "last_row", case, images=PLANTVILLAGE_IMAGES
                 )
-        jobs["pipeline/ours"] = job(
-            self._call, "ours", "pipeline", first, images=_FEW, one_core=True
-        )
+            if in_depth:
+                jobs[f"{name}/options"] = job(self._call, "ours", "options", case)
+        jobs |= {f"peak/{side}": job(self._call, side, "peak", first) for side in SIDES}
         for name, case in cases.items():
-            if case is first or not self.mode.on_gpu_path:
-                jobs[f"{name}/options"] = job(self._call, "ours", "options", case, images=_FEW)
             jobs |= self._commands(name, case, "warm")
         if not self.mode.on_gpu_path:
             for times in (1, 10):
@@ -72,7 +67,7 @@ class Jobs:
     def _commands(self, name: str, case: Case, caches: str) -> dict[str, Callable[[], Result]]:
         return {
             f"{name}/{caches}/{side}": functools.partial(self._command, side, case, caches)
-            for side in ("ours", "peer")
+            for side in SIDES
         }
 
     def _command(self, side: str, case: Case, caches: str) -> Result:
@@ -83,7 +78,7 @@ class Jobs:
         elif not cache.exists():  # This call began after the cold one, so warm them first.
             self._command(side, case, "cold")
         if side == "peer":
-            return self._call("peer", "train", case)
+            return self._call("peer", "train", case, images=case.images)
         return self._launch(case, self._overrides(case, case.images))
 
     def _streaming(self, images: int) -> Result:
@@ -108,22 +103,21 @@ class Jobs:
         }
 
     def _call(
-        self, side: str, job: str, case: Case, *, images: int = 0, one_core: bool = False
+        self, side: str, job: str, case: Case, *, images: int = _FEW, one_core: bool = False
     ) -> Result:
-        overrides = self._overrides(case, images or case.images)
+        overrides = self._overrides(case, images)
         request, answer = self.scratch / "settings.json", self.scratch / "answer.json"
         cores = len(os.sched_getaffinity(0))
+        # Where the workers were tuned for the first case only, the others take its number.
         tuned = [
-            result["workers"] for name, result in self.results.items() if name.endswith("/workers")
+            self.results.get(f"{name}/workers", {}) for name in (self._name(case), *self.mode.cases)
         ]
         settings = {
             "config": dataclasses.asdict(values.resolve(files.load_config(case.config), overrides)),
             "classes": len(list(Path(overrides["data.path"], "train").iterdir())),
             "workdir": str(self._new_workdir()),
             "decoder": self.results.get("pipeline/peer", {}).get("decoder", "torchvision"),
-            "workers": self.results.get(f"{self._name(case)}/workers", {}).get(
-                "workers", [*tuned, cores][0]
-            ),
+            "workers": next((found["workers"] for found in tuned if "workers" in found), cores),
             "worker_counts": sorted(
                 {0, 1, cores} if cores <= 4 else {cores * 3 // 4, cores - 1, cores}
             ),

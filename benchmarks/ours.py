@@ -76,7 +76,7 @@ def options(settings: Settings) -> dict[str, Any]:
     candidates: dict[str, dict[str, Any]] = {"default": {}}
     if settings["on_gpu_path"]:
         candidates |= {
-            "8 steps per dispatch": {"steps": 8},
+            "4 steps per dispatch": {"steps": 4},
             "all command buffers": {
                 "platform": with_xla(xla_gpu_enable_command_buffer=_COMMAND_BUFFERS)
             },

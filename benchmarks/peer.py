@@ -40,10 +40,19 @@ def alexnet(num_classes: int) -> nn.Module:
 MODELS = {"alexnet": alexnet, "resnet34": torchvision.models.resnet34}
 
 
-def normalised(image: torch.Tensor, lighting: float = 0) -> torch.Tensor:
-    """uint8 [..., 3, S, S] -> float32, with PCA lighting folded into the offset."""
-    shift = (LIGHTING @ (lighting * torch.randn(3)))[:, None, None]
-    return image.float().mul_(1 / 255 / STD).add_((shift - MEAN) / STD)
+class Normalise(nn.Module):
+    """For whole batches on the device, so that workers hand over only uint8."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean, self.std, self.lighting = map(nn.Buffer, (MEAN, STD, LIGHTING))
+
+    def forward(self, images: torch.Tensor, lighting: float = 0) -> torch.Tensor:
+        """uint8 [B, 3, S, S] -> float32, with PCA lighting folded into the offset."""
+        alpha = lighting * torch.randn(len(images), 3, device=images.device)
+        shift = (alpha @ self.lighting.T)[..., None, None]
+        images = images.to(torch.float32, memory_format=torch.channels_last)
+        return images.mul_(1 / 255 / self.std).add_((shift - self.mean) / self.std)
 
 
 def photos(settings: Settings, split: str) -> Dataset:
@@ -55,10 +64,9 @@ def photos(settings: Settings, split: str) -> Dataset:
             v2.RandomHorizontalFlip(augment["horizontal_flip"]),
             v2.ColorJitter(augment["brightness"], augment["contrast"], augment["saturation"]),
             v2.ToImage(),
-            lambda image: normalised(image, augment["lighting"]),
         ],
-        "val": [resize, v2.CenterCrop(size), v2.ToImage(), normalised],
-        "test": [resize, v2.ToImage(), v2.TenCrop(size), torch.stack, normalised],
+        "val": [resize, v2.CenterCrop(size), v2.ToImage()],
+        "test": [resize, v2.ToImage(), v2.TenCrop(size), torch.stack],
     }
     readers = {
         "pillow": torchvision.datasets.folder.pil_loader,
@@ -101,6 +109,7 @@ class Learner:
             nesterov=config["optim"]["nesterov"],
             fused=True,
         )
+        self.normalise, self.lighting = Normalise().to(self.device), config["augment"]["lighting"]
         self.autocast = torch.autocast(
             self.device.type, torch.bfloat16, enabled=config["train"]["precision"] == "bfloat16"
         )
@@ -110,7 +119,7 @@ class Learner:
     def put(self, images: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         images = images.to(self.device, non_blocking=True).flatten(0, -4)
         labels = labels.to(self.device, non_blocking=True)
-        return images.contiguous(memory_format=torch.channels_last), labels
+        return self.normalise(images, self.lighting if self.model.training else 0), labels
 
     def step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         self.optimizer.zero_grad()
@@ -177,10 +186,15 @@ def _endless(batches: DataLoader) -> Iterator[Any]:
 def pipeline(settings: Settings) -> dict[str, Any]:
     """The loader alone, in this process, with each decoder."""
     batch_size = settings["config"]["train"]["batch_size"]
-    found = {}
+    normalise, lighting, found = Normalise(), settings["config"]["augment"]["lighting"], {}
     for decoder in ("pillow", "torchvision"):
         batches = _endless(loader(settings | {"workers": 0, "decoder": decoder}, "train"))
-        found[decoder] = rates(batches.__next__, len, batch_size, settings["seconds"])
+        found[decoder] = rates(
+            lambda batches=batches: normalise(next(batches)[0], lighting),
+            len,
+            batch_size,
+            settings["seconds"],
+        )
     best = max(found, key=lambda decoder: sum(found[decoder]))
     return {"rates": found[best], "decoder": best}
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from cases import Mode
+from cases import SIDES, Mode
 
 Results = dict[str, dict[str, Any]]
-_SIDES = ("ours", "peer")
 
 
 def text(mode: Mode, results: Results) -> str:
@@ -50,13 +49,13 @@ def _checks(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
 def _compared(name: str, done: Results, peak: float) -> Iterator[str | None]:
     def from_commands(key: str, caches: Sequence[str], unit: float = 1) -> list[list[float]]:
         found = (
-            [done.get(f"{name}/{kind}/{side}", {}).get(key) for kind in caches] for side in _SIDES
+            [done.get(f"{name}/{kind}/{side}", {}).get(key) for kind in caches] for side in SIDES
         )
         return [[value / unit for value in side if value] for side in found]
 
     steps = _rates(done, f"{name}/step")
     yield f"| **{name}** | | | |"
-    yield _row("whole epochs, images/s", [_epochs(done, name, side) for side in _SIDES])
+    yield _row("whole epochs, images/s", [_epochs(done, name, side) for side in SIDES])
     yield _row("step alone, images/s", steps)
     if peak and steps[0]:
         flops = done[f"{name}/step/ours"]["flops_per_image"]
@@ -93,7 +92,7 @@ def _ours_alone(name: str, mode: Mode, done: Results) -> Iterator[str]:
 
 
 def _rates(done: Results, job: str) -> list[list[float]]:
-    return [done.get(f"{job}/{side}", {}).get("rates", []) for side in _SIDES]
+    return [done.get(f"{job}/{side}", {}).get("rates", []) for side in SIDES]
 
 
 def _epochs(done: Results, name: str, side: str) -> list[float]:
