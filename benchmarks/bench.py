@@ -18,6 +18,7 @@ def build(
     overrides: Mapping[str, Any] | None = None,
     platform: hardware.Platform | None = None,
 ) -> Trainer:
+    hardware.keep_freed_memory()
     machine = hardware.start()
     config = values.resolve(settings["config"], overrides)
     data = dataset.read(config).with_new_split(config)

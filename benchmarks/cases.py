@@ -51,7 +51,7 @@ MODES = {
             "resnet34-256": Case("plantvillage_resnet34", 256, PLANTVILLAGE_IMAGES),
             "alexnet-512": Case("plantvillage_alexnet", 512, PLANTVILLAGE_IMAGES),
         },
-        _GPU_PATH | {"train.epochs": 2},
+        _GPU_PATH | {"train.epochs": 3},
         held_out=256,
         compile="reduce-overhead",
         seconds=1,

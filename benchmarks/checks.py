@@ -35,11 +35,12 @@ def precisions_agree(settings: Settings) -> dict[str, Any]:
 
 
 def learns_and_resumes(settings: Settings) -> dict[str, Any]:
-    """The demo model on the real photos, left alone, and stopped at its first checkpoint."""
+    """The case's model at 64 px, left alone, and stopped at its first checkpoint."""
     config = plantjax.load_config("demo")
     config.data.path, config.data.placement = settings["config"]["data"]["path"], "resident"
     config.train.precision, config.train.deterministic, config.train.devices = "bfloat16", True, 1
-    config.train.epochs, config.optim.learning_rate = 4, 0.02
+    config.model.name = settings["config"]["model"]["name"]
+    config.train.epochs, config.optim.learning_rate = 3, 0.01
     save = checkpoints.Writer.save
 
     def save_and_stop(*arguments: Any) -> None:

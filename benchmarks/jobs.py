@@ -34,6 +34,7 @@ class Jobs:
     peer_python: str
     deadline: float
     results: dict[str, Result]
+    warmed: set[Path] = dataclasses.field(default_factory=set)  # Caches that a command has filled.
 
     def in_order(self) -> dict[str, Callable[[], Result]]:
         """By name, the most wanted first, in case time runs out."""
@@ -42,12 +43,15 @@ class Jobs:
         jobs: dict[str, Callable[[], Result]] = {}
         if self.mode.on_gpu_path:
             jobs["checks/correctness"] = job(self._call, "ours", "correctness", first)
+        jobs |= {f"peak/{side}": job(self._call, side, "peak", first) for side in SIDES}
         jobs["pipeline/peer"] = job(self._call, "peer", "pipeline", first, one_core=True)
         jobs["pipeline/ours"] = job(self._call, "ours", "pipeline", first, one_core=True)
         for name, case in cases.items():
             in_depth = case is first or not self.mode.on_gpu_path  # A GPU's time is short.
             if in_depth:
-                jobs[f"{name}/workers"] = job(self._call, "peer", "workers", case)
+                jobs[f"{name}/workers"] = job(
+                    self._call, "peer", "workers", case, images=case.images
+                )
             jobs |= self._commands(name, case, "cold")
             jobs |= {f"{name}/step/{side}": job(self._call, side, "step", case) for side in SIDES}
             if in_depth and self.mode.on_gpu_path:
@@ -56,7 +60,6 @@ class Jobs:
                 )
             if in_depth:
                 jobs[f"{name}/options"] = job(self._call, "ours", "options", case)
-        jobs |= {f"peak/{side}": job(self._call, side, "peak", first) for side in SIDES}
         for name, case in cases.items():
             jobs |= self._commands(name, case, "warm")
         if not self.mode.on_gpu_path:
@@ -75,8 +78,9 @@ class Jobs:
         cache = self._cache(side, case)
         if caches == "cold":
             shutil.rmtree(cache, ignore_errors=True)
-        elif not cache.exists():  # This call began after the cold one, so warm them first.
+        elif cache not in self.warmed:  # This call began after the cold one, so warm them first.
             self._command(side, case, "cold")
+        self.warmed.add(cache)
         if side == "peer":
             return self._call("peer", "train", case, images=case.images)
         return self._launch(case, self._overrides(case, case.images))
@@ -144,7 +148,7 @@ class Jobs:
         cache.mkdir(parents=True, exist_ok=True)
         env = {
             "PLANTJAX_CACHE": str(cache),
-            "JAX_PLATFORMS": "cpu" if self.mode.device == "cpu" else "cuda,cpu",
+            "JAX_PLATFORMS": "cpu" if one_core or self.mode.device == "cpu" else "cuda,cpu",
         }
         if side == "peer":
             env = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "GLIBC_TUNABLES": _PEER_MALLOC}
@@ -158,7 +162,7 @@ class Jobs:
         return self.mode.overrides | {"data.path": str(folder), "train.batch_size": case.batch_size}
 
     def _name(self, case: Case) -> str:
-        return f"{case.config.removeprefix('plantvillage_')}-{case.batch_size}"
+        return next((name for name, known in self.mode.cases.items() if known is case), case.config)
 
     def _cache(self, side: str, case: Case) -> Path:
         return self.scratch / "cache" / side / self._name(case)

@@ -51,6 +51,7 @@ def pipeline(settings: Settings) -> dict[str, Any]:
 
 
 def peak(settings: Settings) -> dict[str, Any]:
+    hardware.keep_freed_memory()
     hardware.start()
     side, dtype = settings["matrix_side"], settings["config"]["train"]["precision"]
     a, product = jax.random.normal(jax.random.key(0), (side, side), dtype), jax.jit(jnp.matmul)

@@ -17,7 +17,8 @@ from torchvision.transforms import v2
 
 from worker import Settings, rates, serve
 
-MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None]
+GREY = torch.tensor([[0.299, 0.587, 0.114]])
 # Eigenvectors of ImageNet's colours, times their eigenvalues.
 LIGHTING = torch.tensor(
     [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
@@ -40,19 +41,29 @@ def alexnet(num_classes: int) -> nn.Module:
 MODELS = {"alexnet": alexnet, "resnet34": torchvision.models.resnet34}
 
 
-class Normalise(nn.Module):
-    """For whole batches on the device, so that workers hand over only uint8."""
+class Recolour(nn.Module):
+    """The recipe's unclamped jitter, lighting and normalisation, for whole batches on the device.
 
-    def __init__(self) -> None:
+    As one matrix, like plantjax's, this is faster than ColorJitter, and workers hand over uint8.
+    """
+
+    def __init__(self, augment: dict[str, float]) -> None:
         super().__init__()
-        self.mean, self.std, self.lighting = map(nn.Buffer, (MEAN, STD, LIGHTING))
+        jitter = torch.tensor([augment[name] for name in ("brightness", "contrast", "saturation")])
+        self.jitter, self.lighting = nn.Buffer(jitter), nn.Buffer(augment["lighting"] * LIGHTING)
+        self.mean, self.std, self.grey, self.eye = map(nn.Buffer, (MEAN, STD, GREY, torch.eye(3)))
 
-    def forward(self, images: torch.Tensor, lighting: float = 0) -> torch.Tensor:
-        """uint8 [B, 3, S, S] -> float32, with PCA lighting folded into the offset."""
-        alpha = lighting * torch.randn(len(images), 3, device=images.device)
-        shift = (alpha @ self.lighting.T)[..., None, None]
-        images = images.to(torch.float32, memory_format=torch.channels_last)
-        return images.mul_(1 / 255 / self.std).add_((shift - self.mean) / self.std)
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """uint8 [B, 3, S, S] -> float32, channels last."""
+        count, _, side, _ = images.shape
+        planes, on = images.flatten(2).float(), float(self.training)
+        draws = 1 + on * self.jitter * (2 * torch.rand(count, 3, device=images.device) - 1)
+        brightness, contrast, saturation = draws.T[..., None, None]
+        matrix = brightness * contrast * (saturation * self.eye + (1 - saturation) * self.grey)
+        offset = brightness * (1 - contrast) * (self.grey @ planes.mean(2, keepdim=True)) / 255
+        offset = offset + on * self.lighting @ torch.randn(count, 3, 1, device=images.device)
+        planes = torch.baddbmm((offset - self.mean) / self.std, matrix / (255 * self.std), planes)
+        return planes.view(count, 3, side, side).contiguous(memory_format=torch.channels_last)
 
 
 def photos(settings: Settings, split: str) -> Dataset:
@@ -62,7 +73,6 @@ def photos(settings: Settings, split: str) -> Dataset:
         "train": [
             v2.RandomResizedCrop(size, scale=(1 - augment["crop"], 1)),
             v2.RandomHorizontalFlip(augment["horizontal_flip"]),
-            v2.ColorJitter(augment["brightness"], augment["contrast"], augment["saturation"]),
             v2.ToImage(),
         ],
         "val": [resize, v2.CenterCrop(size), v2.ToImage()],
@@ -109,7 +119,7 @@ class Learner:
             nesterov=config["optim"]["nesterov"],
             fused=True,
         )
-        self.normalise, self.lighting = Normalise().to(self.device), config["augment"]["lighting"]
+        self.recolour = Recolour(config["augment"]).to(self.device)
         self.autocast = torch.autocast(
             self.device.type, torch.bfloat16, enabled=config["train"]["precision"] == "bfloat16"
         )
@@ -119,7 +129,7 @@ class Learner:
     def put(self, images: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         images = images.to(self.device, non_blocking=True).flatten(0, -4)
         labels = labels.to(self.device, non_blocking=True)
-        return self.normalise(images, self.lighting if self.model.training else 0), labels
+        return self.recolour.train(self.model.training)(images), labels
 
     def step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         self.optimizer.zero_grad()
@@ -186,11 +196,11 @@ def _endless(batches: DataLoader) -> Iterator[Any]:
 def pipeline(settings: Settings) -> dict[str, Any]:
     """The loader alone, in this process, with each decoder."""
     batch_size = settings["config"]["train"]["batch_size"]
-    normalise, lighting, found = Normalise(), settings["config"]["augment"]["lighting"], {}
+    recolour, found = Recolour(settings["config"]["augment"]), {}
     for decoder in ("pillow", "torchvision"):
         batches = _endless(loader(settings | {"workers": 0, "decoder": decoder}, "train"))
         found[decoder] = rates(
-            lambda batches=batches: normalise(next(batches)[0], lighting),
+            lambda batches=batches: recolour(next(batches)[0]),
             len,
             batch_size,
             settings["seconds"],
@@ -208,7 +218,7 @@ def workers(settings: Settings) -> dict[str, Any]:
             lambda batches=batches: learner.step(*learner.put(*next(batches))),
             float,
             settings["config"]["train"]["batch_size"],
-            settings["seconds"],
+            max(settings["seconds"], 3),  # Many times what the queue holds.
         )
     return {"rates": found, "workers": max(found, key=lambda count: sum(found[count]))}
 

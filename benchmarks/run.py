@@ -61,7 +61,7 @@ def main() -> int:
                 print("Out of time. The same command again runs the jobs that are left.")
                 break
             storage.write_json(args.out, saved)
-    print(summary.text(mode, results))
+        print(summary.text(mode, results), flush=True)
     return 1 if summary.failures(results) else 0
 
 

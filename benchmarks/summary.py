@@ -37,6 +37,10 @@ def text(mode: Mode, results: Results) -> str:
 
 def failures(results: Results) -> list[str]:
     errors = [f"{name}: {result['error']}" for name, result in results.items() if "error" in result]
+    for name, ours in results.items():
+        peer = results.get(name.removesuffix("ours") + "peer", {})
+        if len({side["parameters"] for side in (ours, peer) if "parameters" in side}) > 1:
+            errors.append(f"{name}: the two sides' models differ in size")
     return errors + [name for name, outcome in _checks(results) if not outcome["passed"]]
 
 
@@ -60,7 +64,8 @@ def _compared(name: str, done: Results, peak: float) -> Iterator[str | None]:
     if peak and steps[0]:
         flops = done[f"{name}/step/ours"]["flops_per_image"]
         yield _row(
-            "step, % of the matrix peak", [[100 * r * flops / peak for r in s] for s in steps]
+            "step, % of the matrix peak, as direct convolution",
+            [[100 * r * flops / peak for r in s] for s in steps],
         )
     for caches in ("cold", "warm"):
         yield _row(
@@ -68,6 +73,7 @@ def _compared(name: str, done: Results, peak: float) -> Iterator[str | None]:
             from_commands("wall_seconds", [caches]),
             less_is_more=True,
         )
+    yield _row("validation accuracy, %", from_commands("val_accuracy", ["cold", "warm"], 0.01))
     for key, title in (("peak_bytes", "host"), ("peak_device_bytes", "GPU")):
         yield _row(
             f"peak {title} memory, GB", from_commands(key, ["cold", "warm"], 1e9), less_is_more=True

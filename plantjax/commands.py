@@ -9,6 +9,7 @@ from plantjax.run_folder import RunFolder
 
 
 def run(args: argparse.Namespace) -> None:
+    hardware.keep_freed_memory()
     if args.cpu:
         hardware.ask_for_cpu()
     {"train": train, "evaluate": evaluate, "predict": predict}[args.command](args)

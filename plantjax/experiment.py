@@ -62,6 +62,7 @@ def run(config: Config, folder: RunFolder) -> dict[str, Any]:
 
 def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
     stopwatch = Stopwatch()
+    hardware.keep_freed_memory()
     machine = hardware.start()
     with stopwatch.timing("prepare"), devices.together():
         data = _read_data(config, folder)
@@ -169,7 +170,7 @@ def _finish(
 ) -> None:
     (best_epoch,) = history.best_epochs(1)
     with history.stopwatch.timing("score"):
-        inference = Inference(folder, manifest, best_epoch, plan.devices, plan.platform.kernels)
+        inference = Inference(folder, manifest, best_epoch, plan.devices, plan.network.kernels)
         scored = {
             name: scoring.score(inference, data.index.root, samples, name)
             for name in ("val", "test")

@@ -66,8 +66,6 @@ def start() -> Platform:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
     try:
         device = jax.local_devices()[0]
     except (RuntimeError, AssertionError) as error:
@@ -77,7 +75,6 @@ def start() -> Platform:
         console.mute()
     if device.platform == "cpu":
         _refuse_an_idle_gpu()
-        _keep_freed_memory()
         return CPU
     capability = str(getattr(device, "compute_capability", ""))
     before_bfloat16 = capability[:1].isdigit() and float(capability) < 8
@@ -87,6 +84,18 @@ def start() -> Platform:
         precision="float32" if before_bfloat16 else "bfloat16",
         resident_bytes=memory / 2 if memory else GPU.resident_bytes,
     )
+
+
+def keep_freed_memory() -> None:
+    """XLA allocates each step's buffers anew. glibc would map them anew too, fault by fault.
+
+    This holds for the rest of the process. It works best before JAX starts.
+    """
+    if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        for setting, value in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(setting, value)
+        # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def ask_for_cpu() -> None:
@@ -112,13 +121,6 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
     start()
     # Connecting allows the others only 30 s, so it cannot wait until each has decoded its photos.
     multihost_utils.sync_global_devices("joined")
-
-
-def _keep_freed_memory() -> None:
-    """XLA allocates each step's buffers anew. glibc would map them anew too, fault by fault."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting, value in _MALLOC_SETTINGS.items():
-            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def _refuse_an_idle_gpu() -> None:

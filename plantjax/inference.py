@@ -54,9 +54,7 @@ class Inference:
         self._weights = devices.replicate(
             checkpoints.read_best(folder.checkpoints, epoch, network.shapes)
         )
-        self._forward = step.jit(
-            forward, network, devices, donate=False, deterministic=config.train.deterministic
-        )
+        self._forward = step.jit(forward, network, devices, donate=False)
 
     def outputs(
         self, photos: Sequence[decode.Source], split: str = "test"

@@ -13,6 +13,7 @@ from plantjax.data.cache import Canvas
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError
 from plantjax.hardware import Platform
+from plantjax.models.kernels import deterministic
 from plantjax.models.network import Network
 from plantjax.preprocessing import Preprocessing
 from plantjax.tasks import TASKS
@@ -43,7 +44,7 @@ def make(config: Config, dataset: Dataset, platform: Platform) -> Plan:
         outputs=task.outputs,
         image_size=size,
         dtype=jnp.dtype(precision),
-        kernels=platform.kernels,
+        kernels=deterministic(platform.kernels) if config.train.deterministic else platform.kernels,
     )
     flops = functools.cache(network.training_flops)  # Traced only if there is a choice to make.
     chosen, why = devices.choose(

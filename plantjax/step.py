@@ -126,19 +126,11 @@ class Steps:
         return jax.lax.with_sharding_constraint(gather(resident, batch), self.devices.sharded)
 
 
-def jit(
-    function: Callable[..., Any],
-    network: Network,
-    devices: Devices,
-    *,
-    donate: bool,
-    deterministic: bool,
-) -> Any:
+def jit(function: Callable[..., Any], network: Network, devices: Devices, *, donate: bool) -> Any:
     """`function` over the mesh, with replicated results. It may reuse its first argument."""
-    exact = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     return jax.jit(
         function,
         out_shardings=devices.replicated,
         donate_argnums=(0,) if donate else (),
-        compiler_options={**network.kernels.compiler_options, **exact},
+        compiler_options=dict(network.kernels.compiler_options),
     )

@@ -117,11 +117,4 @@ class Trainer:
         return self.plan.devices.replicate(zeros)
 
     def jit(self, function: Any, *, donate: bool = True) -> Any:
-        deterministic = self.plan.config.train.deterministic
-        return step.jit(
-            function,
-            self.plan.network,
-            self.plan.devices,
-            donate=donate,
-            deterministic=deterministic,
-        )
+        return step.jit(function, self.plan.network, self.plan.devices, donate=donate)

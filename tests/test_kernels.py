@@ -108,5 +108,17 @@ def test_a_whole_model_has_the_same_outputs_with_either():
 def test_the_platform_chooses_and_the_default_is_stock(leaves):
     for platform, fast in ((hardware.CPU, True), (hardware.GPU, False)):
         program = make_trainer(leaves, platform=platform).trace_train().lower().as_text()
-        assert ("optimization_barrier" in program) == fast
+        assert ("@convolve" in program) == fast
     assert Network("small_cnn", outputs=2, image_size=16, dtype=jnp.float32).kernels is STOCK
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_deterministic_mode_avoids_xlas_max_pool_gradient(leaves, deterministic):
+    settings = {
+        "model.name": "alexnet",
+        "data.image_size": 64,
+        "train.deterministic": deterministic,
+    }
+    traced = make_trainer(leaves, settings, hardware.GPU).trace_train()
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert ("select_and_scatter" in program) != deterministic

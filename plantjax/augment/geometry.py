@@ -57,9 +57,9 @@ def _taps(
 ) -> tuple[jax.Array, jax.Array]:
     """The pixels under each output pixel's filter, int32 [taps, S], and their weights."""
     stride = (stop - start) / size
-    radius = jnp.maximum(jnp.abs(stride), 1)
-    centres = start + stride * (jnp.arange(size)[None] + 0.5)
     count = math.ceil(2 * max(length / size, 1))  # Enough for a window as long as the canvas.
+    radius = jnp.clip(jnp.abs(stride), 1, count / 2)
+    centres = start + stride * (jnp.arange(size)[None] + 0.5)
     pixels = jnp.floor(centres - radius + 0.5) + jnp.arange(count)[:, None]
     triangle = jnp.maximum(1 - jnp.abs(pixels + 0.5 - centres) / radius, 0)
     weights = jnp.where((pixels >= 0) & (pixels < extent), triangle, 0)  # Never the padding.

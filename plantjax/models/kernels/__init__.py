@@ -37,3 +37,9 @@ def using(kernels: Kernels) -> Iterator[None]:
         yield
     finally:
         _in_use.reset(token)
+
+
+def deterministic(kernels: Kernels) -> Kernels:
+    """Kernels that repeat exactly on a GPU, where XLA's max-pool gradient adds in any order."""
+    options = {**kernels.compiler_options, "xla_gpu_deterministic_ops": True}
+    return Kernels(kernels.convolve, pooling.max_pool, options)
