@@ -42,7 +42,7 @@ def test_exhibits_equal_scikit_learns(scored):
     expected = metrics.confusion_matrix(targets, predicted, labels=labels)
     np.testing.assert_array_equal(confusion.counts, expected)
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
-        targets, predicted, labels=labels, zero_division=np.nan
+        targets, predicted, labels=labels, average=None, zero_division=np.nan
     )
     expected = np.column_stack([support, precision, recall, f1])
     np.testing.assert_allclose([row[1:] for row in table.rows], expected)
