@@ -79,7 +79,10 @@ class Jobs:
         if caches == "cold":
             shutil.rmtree(cache, ignore_errors=True)
         elif cache not in self.warmed:  # This call began after the cold one, so warm them first.
-            self._command(side, case, "cold")
+            brief = dataclasses.replace(
+                self.mode, overrides=self.mode.overrides | {"train.epochs": 1}
+            )
+            dataclasses.replace(self, mode=brief)._command(side, case, "cold")
         self.warmed.add(cache)
         if side == "peer":
             return self._call("peer", "train", case, images=case.images)
