@@ -20,7 +20,7 @@ Result = dict[str, Any]
 _FEW = 2048  # Photos for jobs that do not depend on how many there are.
 _SHARED_SET = 3734
 
-# plantjax tunes glibc's allocator for itself, so the peer gets the same, and huge pages.
+# plantjax tunes glibc's allocator for itself, so the peer gets the same.
 _PEER_MALLOC = (
     "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736:glibc.malloc.hugetlb=1"
 )

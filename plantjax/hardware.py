@@ -1,7 +1,9 @@
 """What this machine computes on, and the choices that follow from it."""
 
+import contextlib
 import ctypes
 import dataclasses
+import functools
 import os
 import platform
 import re
@@ -9,6 +11,7 @@ import shutil
 import subprocess
 
 import jax
+import numpy as np
 from jax.experimental import multihost_utils
 
 from plantjax import console, storage
@@ -21,6 +24,7 @@ _MALLOC_SETTINGS = {
     -2: 2**27,  # M_TOP_PAD: above 64 MB, other threads keep their heaps too.
     -4: 0,  # M_MMAP_MAX: large blocks come from the heap.
 }
+_HUGE_PAGE_HEAP_BYTES = 2**33
 _USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
 
 
@@ -86,6 +90,7 @@ def start() -> Platform:
     )
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """XLA allocates each step's buffers anew. glibc would map them anew too, fault by fault.
 
@@ -94,6 +99,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
         for setting, value in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(setting, value)
+        # NumPy asks for huge pages for a large array. Freed untouched, it leaves such a heap.
+        with contextlib.suppress(MemoryError):
+            np.empty(_HUGE_PAGE_HEAP_BYTES, np.uint8)
         # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
