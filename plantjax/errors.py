@@ -16,6 +16,11 @@ def listing(lines: Sequence[str], limit: int = 10) -> str:
     return "".join(f"\n  {line}" for line in shown)
 
 
+def first_line(error: Exception) -> str:
+    """Of a library's message, which can run to pages."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggestion(typed: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest of `known`, or all of them."""
     known = list(known)

@@ -26,7 +26,7 @@ from plantjax import plan as planning
 from plantjax.config import values
 from plantjax.config.schema import Config
 from plantjax.dataset import Dataset
-from plantjax.errors import UserError, listing
+from plantjax.errors import UserError, first_line, listing
 from plantjax.history import History, Stopwatch
 from plantjax.inference import Inference
 from plantjax.naming import in_a_line
@@ -53,7 +53,7 @@ def run(config: Config, folder: RunFolder) -> dict[str, Any]:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise UserError(
-            f"Out of memory: {str(error).partition(chr(10))[0][:200]}\n"
+            f"Out of memory: {first_line(error)[:200]}\n"
             "Set data.placement=streamed, or start a new run with a smaller train.batch_size or "
             "data.image_size."
         ) from error

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from plantjax import console, storage
 from plantjax.data.index import Index, Request, Sample
-from plantjax.errors import UserError
+from plantjax.errors import UserError, first_line
 
 REPOSITORY = "mohanty/PlantVillage"
 ARCHIVE = "data.zip"
@@ -50,7 +50,7 @@ def _download(downloads: Path, root: Path) -> None:
         _unpack(Path(download(ARCHIVE)), root)
     except Exception as error:  # The hub's client raises its HTTP library's errors too.
         raise UserError(
-            f"Could not fetch PlantVillage: {str(error).strip().partition(chr(10))[0]}\n"
+            f"Could not fetch PlantVillage: {first_line(error)}\n"
             "Run the command again to retry, or point at a folder of the photos with "
             "--config.data.path=DIR, where DIR holds a folder for each class. To keep the authors' "
             f"split, let DIR hold their {ARCHIVE} unpacked, splits/ and leaf_grouping/, from "

@@ -17,7 +17,7 @@ from PIL import Image
 from plantjax import console, csv_files, storage
 from plantjax.data import tables
 from plantjax.data.index import split_named
-from plantjax.errors import UserError
+from plantjax.errors import UserError, first_line
 
 
 def fetch(name: str) -> Path:
@@ -63,10 +63,9 @@ def _prepare(name: str) -> Any:
             settings = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=settings)
     except Exception as error:  # A builder runs code of its own, which can raise anything.
-        reason = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"Could not prepare tfds:{name}: {reason}\nCheck the name and the network, or point "
-            "at a folder of the photos with --config.data.path=DIR."
+            f"Could not prepare tfds:{name}: {first_line(error)}\nCheck the name and the network, "
+            "or point at a folder of the photos with --config.data.path=DIR."
         ) from error
     return builder
 

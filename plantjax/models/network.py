@@ -1,5 +1,6 @@
 """An NNX model as pure functions of named arrays, split once so that no step walks the module."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -51,9 +52,7 @@ class Network:
 
     def infer(self, weights: Weights, x: jax.Array) -> jax.Array:
         """Outputs for inputs [B, S, S, 3], with stored statistics and no dropout."""
-        return _call(
-            self._merge(self._inference_graph, weights, jax.random.key(0)), x, self.kernels
-        )
+        return self._infer(self.kernels, weights, x)
 
     def parameter_count(self) -> int:
         return sum(param.size for param in self.shapes.params.values())
@@ -61,11 +60,11 @@ class Network:
     def training_flops(self) -> int:
         """Per image, with direct convolutions, counting the backward pass as two forward passes."""
         image = jax.ShapeDtypeStruct((1, self._image_size, self._image_size, 3), jnp.float32)
-
-        def forward(weights: Weights, x: jax.Array) -> jax.Array:
-            return _call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, STOCK)
-
+        forward = functools.partial(self._infer, STOCK)
         return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, image).jaxpr)
+
+    def _infer(self, chosen: Kernels, weights: Weights, x: jax.Array) -> jax.Array:
+        return _call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, chosen)
 
     def _merge(self, graph: nnx.GraphDef, weights: Weights, key: jax.Array) -> Any:
         arrays = weights.params | weights.statistics
