@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from plantjax import dataset, hardware, plan, trainer
+from plantjax import dataset, hardware, origin, plan, trainer
 from plantjax.config import values
 from plantjax.feed import Batch
 from plantjax.step import Knobs, State
@@ -22,7 +22,7 @@ def build(
     machine = hardware.start()
     config = values.resolve(settings["config"], overrides)
     data = dataset.read(config).with_new_split(config)
-    planned = plan.make(config, data, platform or machine)
+    planned = plan.make(config, data, platform or machine, origin.read(config.model))
     return Trainer(planned, trainer.decode(planned, data))
 
 

@@ -14,7 +14,7 @@ _SHOWN = 25
 
 
 def top_kernels(call: Callable[[], jax.Array], program: Any) -> list[dict[str, Any]]:
-    """By milliseconds per call. On a CPU, kernels overlap, so these add up to more than a step."""
+    """By milliseconds per call."""
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             jax.block_until_ready([call() for _ in range(_CALLS)])
@@ -36,18 +36,22 @@ def _on_gpu(planes: Any) -> collections.Counter[str]:
 
 
 def _on_cpu(planes: Any, hlo: str) -> collections.Counter[str]:
-    """By result shape and source operation. A kernel that runs on threads has an "end:" event."""
+    """By result shape and source operation. A kernel that runs on threads has an "end:" event.
+
+    Kernels queue for the same threads, so each is charged only the time since the last one ended.
+    """
     labels = {
         name: f"{shape} {'/'.join(source.split('/')[-3:])}"
         for name, shape, source in re.findall(r'%(\S+) = (\w+\[.*?\]).*op_name="(.*?)"', hlo)
     }
     nanoseconds = collections.Counter[str]()
-    started = {}
+    started, last_end = {}, 0
     events = (event for plane in planes for line in plane.lines for event in line.events)
     for event in sorted(events, key=lambda event: event.start_ns):
         name = event.name.removeprefix("end: ")
         if name == event.name:
             started[name] = event.start_ns
         elif name in started:
-            nanoseconds[labels.get(name, name)] += event.start_ns - started.pop(name)
+            nanoseconds[labels.get(name, name)] += event.start_ns - max(started.pop(name), last_end)
+            last_end = event.start_ns
     return nanoseconds

@@ -21,15 +21,31 @@ from plantjax.errors import UserError
 _TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
 
 
+def latest(folder: Path) -> Path | None:
+    # Orbax writes under a longer name, and renames the folder once it is whole.
+    saved = (path for path in folder.glob("latest-*") if path.name.partition("-")[2].isdigit())
+    return max(saved, default=None)
+
+
 def read_latest(folder: Path, template: Any) -> tuple[Any, dict[str, Any]] | None:
     """The newest state, shaped like `template`, and the record that was saved with it."""
-    # Orbax writes under a longer name, and renames the folder once it is whole.
-    saved = [path for path in folder.glob("latest-*") if path.name.partition("-")[2].isdigit()]
-    return _read(max(saved), template) if saved else None
+    return _read(path, template) if (path := latest(folder)) else None
 
 
 def read_best(folder: Path, epoch: int, template: Any) -> Any:
     return _read(folder / _best_name(epoch), template)[0]
+
+
+def latest_weights(folder: Path) -> dict[str, np.ndarray]:
+    """By their names in the model."""
+    arrays = _restore(path)[0] if (path := latest(folder)) else {}
+    return {n.split(".", 2)[2]: array for n, array in arrays.items() if n.startswith("weights.")}
+
+
+def best_weights(folder: Path, epoch: int) -> dict[str, np.ndarray]:
+    """By their names in the model."""
+    arrays, _ = _restore(folder / _best_name(epoch))
+    return {name.partition(".")[2]: array for name, array in arrays.items()}
 
 
 class Writer:
@@ -69,11 +85,11 @@ class Writer:
         self.wait()
         self._last_start = time.monotonic()
         if devices.is_leader():
-            latest = f"latest-{step:010}"
+            newest = f"latest-{step:010}"
             # The best first, so that the latest never names one that is not on disk.
-            items = self._take_unwritten() | {latest: (_snapshot(state), record)}
+            items = self._take_unwritten() | {newest: (_snapshot(state), record)}
             self._write = self._thread.submit(
-                self._replace, items, {latest, *map(_best_name, best)}
+                self._replace, items, {newest, *map(_best_name, best)}
             )
 
     def save_best(self) -> None:
@@ -142,16 +158,19 @@ def _checkpointer() -> ocp.Checkpointer:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _read(path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
+def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     try:
         with _checkpointer() as checkpointer:
-            arrays = checkpointer.restore(path)
-            record = checkpointer.metadata(path).custom_metadata
+            return checkpointer.restore(path), checkpointer.metadata(path).custom_metadata
     except Exception as error:  # Orbax and TensorStore have no error type in common.
         raise UserError(
             f"The checkpoint {path} is missing or damaged; restore it from a copy. "
             f"({str(error)[:200]})"
         ) from error
+
+
+def _read(path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
+    arrays, record = _restore(path)
     shapes, structure = jax.tree.flatten(template)
     expected = {name: leaf.shape for name, leaf in zip(_names(template), shapes, strict=True)}
     found = {name: np.shape(array) for name, array in arrays.items()}

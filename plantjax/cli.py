@@ -30,6 +30,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "train": _train_parser(),
         "evaluate": _evaluate_parser(),
         "predict": _predict_parser(),
+        "explain": _explain_parser(),
     }
     command = argv.pop(0) if argv and not argv[0].startswith("-") else "train"
     if command not in parsers:
@@ -61,7 +62,7 @@ def _train_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "plantjax",
         usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
-        "       plantjax {evaluate,predict} RUN ...",
+        "       plantjax {evaluate,predict,explain} RUN ...",
         description="Train a plant-image model. The same command again resumes the run.",
         epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
         "docs/config.md lists them. Each other command has its own --help.",
@@ -96,11 +97,20 @@ def _evaluate_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _predict_parser() -> argparse.ArgumentParser:
-    parser = _run_parser("predict", "Write a row for each photo.")
-    parser.add_argument("photos", nargs="*", metavar="IMAGE_OR_FOLDER")
+def _photos_parser(command: str, description: str, out: str) -> argparse.ArgumentParser:
+    parser = _run_parser(command, description)
+    parser.add_argument("photos", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--data", metavar="DIR", help="with --split, a copy of the run's data")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.csv")
+    parser.add_argument("--out", type=Path, required=True, metavar=out)
+    return parser
+
+
+def _explain_parser() -> argparse.ArgumentParser:
+    return _photos_parser("explain", "Draw on each photo what its prediction rests on.", "DIR")
+
+
+def _predict_parser() -> argparse.ArgumentParser:
+    parser = _photos_parser("predict", "Write a row for each photo.", "FILE.csv")
     parser.add_argument(
         "--submission", action="store_true", help="the challenge's format: a probability per class"
     )

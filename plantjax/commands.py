@@ -1,18 +1,23 @@
 """What each command does with its parsed arguments."""
 
 import argparse
+from pathlib import Path
 
-from plantjax import api, console, epoch_log, experiment, hardware, outputs, storage
+from plantjax import api, console, epoch_log, experiment, explanations, hardware, outputs, storage
 from plantjax.config import files, values
+from plantjax.data.index import Index
 from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
+from plantjax.trained import TrainedRun
 
 
 def run(args: argparse.Namespace) -> None:
     hardware.keep_freed_memory()
     if args.cpu:
         hardware.ask_for_cpu()
-    {"train": train, "evaluate": evaluate, "predict": predict}[args.command](args)
+    {"train": train, "evaluate": evaluate, "predict": predict, "explain": explain}[args.command](
+        args
+    )
 
 
 def train(args: argparse.Namespace) -> None:
@@ -27,7 +32,7 @@ def train(args: argparse.Namespace) -> None:
 def evaluate(args: argparse.Namespace) -> None:
     trained = api.load(args.run, args.config)
     if args.out:
-        outputs.check_replaceable(args.out, trained.task, trained.result["val"])
+        _check_replaceable(args.out, trained)
     metrics = trained.evaluate(args.data, args.split)
     console.say(epoch_log.metrics_text(metrics))
     if args.out:
@@ -35,12 +40,27 @@ def evaluate(args: argparse.Namespace) -> None:
 
 
 def predict(args: argparse.Namespace) -> None:
+    trained, photos = _run_and_photos(args)
+    _check_replaceable(args.out, trained)
+    if args.submission:
+        outputs.write_submission(args.out, trained.task, trained.stream(photos))
+    else:
+        outputs.write_table(args.out, outputs.table_header(trained.task), trained.stream(photos))
+
+
+def explain(args: argparse.Namespace) -> None:
+    trained, photos = _run_and_photos(args)
+    read_from = photos.places if isinstance(photos, Index) else photos
+    explanations.write(args.out, trained.task, trained.explain(photos), read_from)
+
+
+def _run_and_photos(args: argparse.Namespace) -> tuple[TrainedRun, Index | list[Path]]:
     if bool(args.photos) == bool(args.split) or (args.data and not args.split):
         raise UserError("Give either photos and folders, or --split (with --data if it has moved).")
     trained = api.load(args.run, args.config)
-    outputs.check_replaceable(args.out, trained.task, trained.result["val"])
-    predictions = (
-        trained.stream_split(args.split, args.data) if args.split else trained.stream(args.photos)
-    )
-    write = outputs.write_submission if args.submission else outputs.write_table
-    write(args.out, trained.task, predictions)
+    return trained, trained.split(args.split, args.data) if args.split else args.photos
+
+
+def _check_replaceable(path: Path, trained: TrainedRun) -> None:
+    headers = outputs.table_header(trained.task), trained.task.submission_columns
+    outputs.check_replaceable(path, headers, trained.result["val"])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from plantjax.config.schema import Config
 from plantjax.data import groups, photos, sources, split
-from plantjax.data.index import SPLITS, Index, Request, Sample
+from plantjax.data.ancestry import Ancestry
+from plantjax.data.index import SPLITS, UNUSED, Index, Request, Sample
 from plantjax.data.photos import Photo
 from plantjax.naming import in_a_line, naturally_sorted
 from plantjax.tasks import TASKS
@@ -17,6 +18,7 @@ from plantjax.tasks import TASKS
 class Dataset:
     index: Index
     photos: dict[str, Photo]  # By sample's file.
+    trained: frozenset[str] = frozenset()  # Files that the run's ancestors have trained on.
 
     @property
     def samples(self) -> list[Sample]:
@@ -39,11 +41,16 @@ class Dataset:
         return {name: len(self.part(name)) for name in SPLITS}
 
     def with_samples(self, samples: Sequence[Sample]) -> "Dataset":
-        return Dataset(dataclasses.replace(self.index, samples=list(samples)), self.photos)
+        index = dataclasses.replace(self.index, samples=list(samples))
+        return dataclasses.replace(self, index=index)
 
     def with_new_split(self, config: Config) -> "Dataset":
-        fractions = {"val": config.data.val_fraction, "test": config.data.test_fraction}
-        return self.with_samples(split.assign(self.samples, fractions, config.data.split_seed))
+        data = config.data
+        fractions = {"val": data.val_fraction, "test": data.test_fraction}
+        per_class = {"val": data.val_per_class, "test": data.test_per_class}
+        return self.with_samples(
+            split.assign(self.samples, fractions, data.split_seed, per_class, self.trained)
+        )
 
     def notes(self) -> list[str]:
         notes = list(self.index.notes)
@@ -51,9 +58,16 @@ class Dataset:
             notes.append(
                 "These images are generated, not photos: scores say nothing of real plants."
             )
+        if self.trained:
+            unused = len(self.part(UNUSED))
+            notes.append(
+                f"An earlier run trained on {len(self.trained):,} of these photos or on their "
+                "groups, so none of those is in a validation or test score."
+                + (f" {unused:,} that your split holds out are left out." if unused else "")
+            )
         targets = self.targets()
         for name in filter(targets.get, ("val", "test")):
-            if not any(sample.given_split == name for sample in self.samples):
+            if not any(sample.given_split == name for sample in self.part(name)):
                 share = len(targets[name]) / len(self.samples)
                 notes.append(f"The data has no {name} split, so {share:.0%} was held out for one.")
             if absent := naturally_sorted(set(targets["train"]) - set(targets[name])):
@@ -91,7 +105,15 @@ def read_index(config: Config) -> Index:
     data = config.data
     columns = [data.target_column] if data.target_column else TASKS[config.task].target_columns
     return sources.read(
-        Request(data.path, columns, data.table, data.file_column, data.split_column)
+        Request(
+            data.path,
+            columns,
+            data.table,
+            data.file_column,
+            data.split_column,
+            data.folders,
+            data.classes,
+        )
     )
 
 
@@ -104,6 +126,8 @@ def hashed(index: Index) -> Dataset:
     return dataset.with_samples([dataclasses.replace(s, sha256=photo.sha256) for s, photo in pairs])
 
 
-def read(config: Config) -> Dataset:
+def read(config: Config, ancestry: Ancestry | None = None) -> Dataset:
     """The data, not yet split."""
-    return hashed(groups.assign(read_index(config), config.data.groups))
+    ancestry = ancestry or Ancestry()
+    data = hashed(ancestry.grouped(groups.assign(read_index(config), config.data.groups)))
+    return dataclasses.replace(data, trained=ancestry.trained_files(data.index))

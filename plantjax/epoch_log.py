@@ -38,10 +38,10 @@ def opened(folder: RunFolder, history: History, settings: Train) -> Iterator[Cal
         )
 
     def log() -> None:
-        epoch, metric = history.epochs[-1], history.task.selecting_metric
+        epoch = history.epochs[-1]
         folder.write_metrics(history.epochs)
         train, val = (
-            metrics_text({name: epoch[part][name] for name in ("loss", metric)})
+            metrics_text({name: epoch[part][name] for name in history.shown_metrics})
             for part in ("train", "val")
         )
         best = " *" if history.best_epochs(1) == [epoch["epoch"]] else ""

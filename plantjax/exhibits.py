@@ -27,4 +27,11 @@ class Gallery:
     if_empty: str
 
 
-Exhibit = Table | Confusion | Gallery
+@dataclasses.dataclass(frozen=True)
+class Reliability:
+    title: str
+    curves: dict[str, np.ndarray]  # By label: [bins, 3] of confidence, accuracy and photos.
+    note: str
+
+
+Exhibit = Table | Confusion | Gallery | Reliability

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from plantjax import (
+    checkpoints,
     console,
     csv_files,
     dataset,
@@ -22,14 +23,17 @@ from plantjax import (
     storage,
     trainer,
 )
+from plantjax import origin as origins
 from plantjax import plan as planning
 from plantjax.config import values
 from plantjax.config.schema import Config
+from plantjax.data.ancestry import Ancestry
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError, first_line, listing
 from plantjax.history import History, Stopwatch
 from plantjax.inference import Inference
 from plantjax.naming import in_a_line
+from plantjax.origin import Origin
 from plantjax.plan import Plan
 from plantjax.run_folder import Manifest, RunFolder
 
@@ -42,9 +46,10 @@ def run(config: Config, folder: RunFolder) -> dict[str, Any]:
     stored = _manifest_to_resume(config, folder)
     if stored and folder.result.exists():
         # With its data gone or in the cache, the same command can only mean the same data.
-        is_here = os.path.exists(os.path.expanduser(config.data.path or config.data.table))
+        where = config.data.path or config.data.table or next(iter(config.data.folders), "")
+        is_here = os.path.exists(os.path.expanduser(where))
         if is_here or config.data != stored.config.data:
-            _read_data(config, folder)
+            _read_data(config, folder, folder.read_ancestry(stored))
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return _announced(folder)
     try:
@@ -65,17 +70,18 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
     hardware.keep_freed_memory()
     machine = hardware.start()
     with stopwatch.timing("prepare"), devices.together():
-        data = _read_data(config, folder)
-        plan = planning.make(config, data, machine)
+        origin = _origin(config, folder, stored)
+        data = _read_data(config, folder, origin.ancestry)
+        plan = planning.make(config, data, machine, origin)
+        history = History(config, plan.task, stopwatch)
         _introduce(plan, data, folder)
         steps = trainer.Trainer(plan, trainer.decode(plan, data))
-    manifest = stored or _manifest(plan, data)
-    history = History(plan.task, stopwatch)
+    manifest = stored or _manifest(plan, data, origin)
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_leader():
                 lock.enter_context(folder.locked())
-                _start(folder, manifest, data, is_new=stored is None)
+                _start(folder, manifest, data, origin, is_new=stored is None)
         with devices.together():
             loop.fit(steps, folder, history)
         with devices.together():
@@ -90,10 +96,20 @@ def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
     return stored
 
 
-def _read_data(config: Config, folder: RunFolder) -> Dataset:
-    data = dataset.read(config)
-    root = Path(config.data.path) if os.path.isdir(config.data.path) else data.index.root
-    if folder.path.resolve().is_relative_to(root.resolve()):
+def _origin(config: Config, folder: RunFolder, stored: Manifest | None) -> Origin:
+    if stored and checkpoints.latest(folder.checkpoints):
+        return origins.resumed(folder, stored)
+    origin = origins.read(config.model)
+    if stored and stored.pretrained != origin.record():
+        _refuse(folder, "weights", [f"{origin.name} has changed"])
+    return origin
+
+
+def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry) -> Dataset:
+    data = dataset.read(config, ancestry)
+    is_folder = os.path.isdir(config.data.path) and not config.data.folders
+    places = [Path(config.data.path)] if is_folder else data.index.places
+    if any(folder.path.resolve().is_relative_to(place.resolve()) for place in places):
         raise UserError(
             f"The run folder {folder.name} lies inside the data, which plantjax never writes to. "
             "Pass a --workdir elsewhere."
@@ -125,7 +141,7 @@ def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
         console.say(note)
 
 
-def _manifest(plan: Plan, data: Dataset) -> Manifest:
+def _manifest(plan: Plan, data: Dataset, origin: Origin) -> Manifest:
     installed = {
         name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES
     }
@@ -142,6 +158,7 @@ def _manifest(plan: Plan, data: Dataset) -> Manifest:
         devices=_devices(plan),
         versions={"python": platform.python_version()}
         | {name: found.version for name, found in installed.items() if found},
+        pretrained=origin.record(),
     )
 
 
@@ -155,13 +172,17 @@ def _devices(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _start(folder: RunFolder, manifest: Manifest, data: Dataset, *, is_new: bool) -> None:
+def _start(
+    folder: RunFolder, manifest: Manifest, data: Dataset, origin: Origin, *, is_new: bool
+) -> None:
     # The folder was checked before it was locked, and decoding can take minutes.
     if folder.result.exists() or (is_new and not folder.is_vacant()):
         raise UserError(f"Another run has just used {folder.name}. Run the command again.")
     if is_new:
         folder.write_manifest(manifest)
     if not folder.split.exists():
+        if manifest.has_ancestors:
+            folder.write_ancestry(origin.ancestry)
         folder.write_split(data.samples)
 
 
@@ -172,22 +193,26 @@ def _finish(
     with history.stopwatch.timing("score"):
         inference = Inference(folder, manifest, best_epoch, plan.devices, plan.network.kernels)
         scored = {
-            name: scoring.score(inference, data.index.root, samples, name)
+            name: scoring.score(inference, data.index.root, samples, name, with_maps=True)
             for name in ("val", "test")
             if (samples := data.part(name))
         }
     if not devices.is_leader():
         return
+    temperature = plan.task.fit_temperature(scored["val"].outputs, scored["val"].targets)
+    task = plan.task.at_temperature(temperature)
     csv_files.write_records(
         folder.predictions,
-        ("file", "split", "truth", *plan.task.prediction_columns),
-        (row for part in scored.values() for row in part.rows(plan.task)),
+        ("file", "split", "truth", *task.prediction_columns),
+        (row for part in scored.values() for row in part.rows(task)),
     )
     result = {
         "val": scored["val"].metrics,
         "test": scored["test"].metrics if "test" in scored else {},
         "best_epoch": best_epoch,
         "epochs": len(history.epochs),
+        "stopped_early": len(history.epochs) < plan.config.train.epochs,
+        "temperature": temperature,
         "images_per_second": round(history.images_per_second(), 2),
         "parameters": plan.network.parameter_count(),
         "devices": _devices(plan),
@@ -202,6 +227,8 @@ def _finish(
 def _announced(folder: RunFolder) -> dict[str, Any]:
     result = folder.read_result()
     mark = " (generated images)" if result["generated_data"] else ""
+    if result.get("stopped_early"):
+        console.say("Stopped early: validation no longer improved.")
     console.say(f"Best epoch by validation: {result['best_epoch']} of {result['epochs']}")
     for name in ("val", "test"):
         if result[name]:

@@ -36,6 +36,7 @@ class Platform:
     kernels: Kernels
     augment_on: str
     resident_bytes: float  # How much of each device's memory the photos may take.
+    feature_batch_size: int  # For a frozen backbone; on a CPU, what stays in the cache.
     steps_in_flight: int  # How far the host may run ahead of the device.
     # Rough figures, assumed and not measured, that decide only how many devices are worthwhile.
     flops_per_second: float
@@ -48,6 +49,7 @@ CPU = Platform(
     kernels=FOR_CPU,
     augment_on="host",
     resident_bytes=0,
+    feature_batch_size=12,
     steps_in_flight=1,
     flops_per_second=1e11,
     link_bytes_per_second=5e9,
@@ -58,6 +60,7 @@ GPU = Platform(
     kernels=STOCK,
     augment_on="device",
     resident_bytes=8e9,
+    feature_batch_size=64,
     steps_in_flight=8,
     flops_per_second=1e14,
     link_bytes_per_second=1e11,

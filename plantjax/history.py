@@ -7,6 +7,9 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from plantjax import optim
+from plantjax.config.schema import Config
+from plantjax.errors import UserError, suggestion
 from plantjax.tasks.task import Task
 
 Epoch = dict[str, Any]  # A line of metrics.jsonl.
@@ -38,14 +41,41 @@ class Stopwatch:
 
 @dataclasses.dataclass
 class History:
+    config: Config
     task: Task
     stopwatch: Stopwatch
     epochs: list[Epoch] = dataclasses.field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        train, known = self.config.train, self.task.metric_signs
+        self.selecting_metric = train.select_by or next(iter(known))
+        self.shown_metrics = list(dict.fromkeys(("loss", next(iter(known)), self.selecting_metric)))
+        for key, name in (("select_by", self.selecting_metric), ("watch", train.watch)):
+            if name not in known:
+                raise UserError(f"train.{key}={name} is not a metric. {suggestion(name, known)}")
+
     def best_epochs(self, count: int) -> list[int]:
-        """Best first, by validation."""
-        ranked = sorted(self.epochs, key=lambda epoch: self.task.merit(epoch["val"]), reverse=True)
-        return [epoch["epoch"] for epoch in ranked[:count]]
+        """Best first, by validation. Small sets often tie; the lower loss then wins."""
+        merits = list(zip(self._merits(self.selecting_metric), self._merits("loss"), strict=True))
+        return sorted(range(1, len(merits) + 1), key=lambda n: merits[n - 1], reverse=True)[:count]
+
+    def is_over(self) -> bool:
+        """Whether the last epoch has run, or the patience has run out."""
+        train, merits = self.config.train, self._merits(self.config.train.watch)
+        waited = len(merits) - 1 - merits.index(max(merits)) if merits else 0
+        return len(merits) == train.epochs or 0 < train.patience_epochs <= waited
+
+    def learning_rate(self) -> float:
+        """For the next epoch: the full rate, after the drops on plateaus so far."""
+        settings = self.config.optim
+        if settings.schedule != "plateau":
+            return settings.learning_rate
+        drops = optim.plateau_drops(self._merits(self.config.train.watch), settings.plateau_epochs)
+        least = min(settings.least_learning_rate, settings.learning_rate)
+        return max(settings.learning_rate * settings.decay_factor**drops, least)
+
+    def _merits(self, metric: str) -> list[float]:
+        return [self.task.metric_signs[metric] * epoch["val"][metric] for epoch in self.epochs]
 
     def images_per_second(self) -> float:
         """In the steady state: the first epoch, which warms caches, counts only if it is alone."""

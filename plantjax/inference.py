@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax import checkpoints, console, step
+from plantjax import architecture, checkpoints, console, step
+from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
 from plantjax.data.photos import THREADS
 from plantjax.data.prefetch import prefetched
@@ -15,7 +17,7 @@ from plantjax.devices import Devices
 from plantjax.errors import UserError
 from plantjax.models import MODELS
 from plantjax.models.kernels import Kernels
-from plantjax.models.network import Network, Weights
+from plantjax.models.network import Weights
 from plantjax.preprocessing import VIEWS
 from plantjax.run_folder import Manifest, RunFolder
 from plantjax.tasks import TASKS
@@ -23,6 +25,11 @@ from plantjax.tasks import TASKS
 _VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
 
 Problems = dict[int, decode.UnreadablePhoto]  # By position in the batch.
+
+
+class Answer(NamedTuple):
+    output: np.ndarray  # Over all the photo's views.
+    activations: ActivationMap | None
 
 
 class Inference:
@@ -40,26 +47,27 @@ class Inference:
         self.task = TASKS[config.task](manifest.classes)
         self._preprocessing, self._devices = manifest.preprocessing, devices
         self._test_views = config.data.test_views
-        network = Network(
-            config.model.name,
-            outputs=self.task.outputs,
-            image_size=config.data.image_size,
-            dtype=jnp.float32,
-            kernels=kernels,
-        )
-
-        def forward(weights: Weights, images: jax.Array) -> jax.Array:
-            return network.infer(weights, self._preprocessing.normalise(images))
-
+        self._network = network = architecture.network(config, self.task, jnp.float32, kernels)
+        self.has_maps = network.is_staged
         self._weights = devices.replicate(
             checkpoints.read_best(folder.checkpoints, epoch, network.shapes)
         )
-        self._forward = step.jit(forward, network, devices, donate=False)
+        self._forward = step.jit(self._outputs_and_features, network, devices, donate=False)
+        self._grad_cam = step.jit(network.grad_cam, network, devices, donate=False)
 
-    def outputs(
-        self, photos: Sequence[decode.Source], split: str = "test"
-    ) -> Iterator[np.ndarray | decode.UnreadablePhoto]:
-        """Each photo's output, in order. The val split is seen as it was during training."""
+    def _outputs_and_features(
+        self, weights: Weights, images: jax.Array
+    ) -> tuple[jax.Array, jax.Array | None]:
+        inputs = self._preprocessing.normalise(images)
+        if not self.has_maps:
+            return self._network.infer(weights, inputs), None
+        features = self._network.features(weights, inputs)
+        return self._network.top().infer(weights, features), features
+
+    def answers(
+        self, photos: Sequence[decode.Source], split: str = "test", *, with_maps: bool = False
+    ) -> Iterator[Answer | decode.UnreadablePhoto]:
+        """For each photo, in order. The val split is seen as it was during training."""
         if not len(photos):
             return
         kind = "centre" if split == "val" else self._test_views
@@ -75,11 +83,24 @@ class Inference:
             console.progress(split, len(photos)) as bar,
         ):
             for start, (images, problems) in zip(starts, batches, strict=True):
-                outputs = np.asarray(self._forward(self._weights, images))
-                outputs = outputs.reshape(batch_size, views, *outputs.shape[1:])
-                for i in range(min(batch_size, len(photos) - start)):
-                    yield problems.get(i) or self.task.merge_views(outputs[i])
+                answers = self._answer(images, kind, with_maps and self.has_maps)
+                for i, answer in enumerate(answers[: len(photos) - start]):
+                    yield problems.get(i) or answer
                     bar.advance()
+
+    def _answer(self, images: jax.Array, kind: str, with_maps: bool) -> list[Answer]:
+        views = len(VIEWS[kind])
+        outputs, features = self._forward(self._weights, images)
+        by_photo = np.asarray(outputs).reshape(-1, views, *outputs.shape[1:])
+        merged = list(map(self.task.merge_views, by_photo))
+        if not with_maps:
+            return [Answer(output, None) for output in merged]
+        evidence = np.repeat(list(map(self.task.evidence, merged)), views, axis=0)
+        maps = self._grad_cam(self._weights, features, self._devices.replicate(evidence))
+        return [
+            Answer(output, ActivationMap(cells, kind, self._preprocessing, self._network.grid))
+            for output, cells in zip(merged, np.split(np.asarray(maps), len(merged)), strict=True)
+        ]
 
     def _load(
         self, photos: Sequence[decode.Source], batch_size: int, kind: str
@@ -93,7 +114,7 @@ class Inference:
         problems = {}
         for row, i in enumerate(range(own.start, min(own.stop, len(photos)))):
             try:
-                photo = decode.with_short_side(photos[i], self._preprocessing.short_side)
+                photo = decode.read(photos[i], self._preprocessing.scale)
                 images[row] = self._preprocessing.views(photo, kind)
             except decode.UnreadablePhoto as error:
                 problems[i] = error

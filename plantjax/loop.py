@@ -18,7 +18,7 @@ from plantjax.trainer import Trainer
 
 
 def fit(trainer: Trainer, folder: RunFolder, history: History) -> None:
-    """Trains to the last epoch, from the folder's latest checkpoint if it has one."""
+    """Trains to the end, from the folder's latest checkpoint if it has one."""
     saved = None
     if latest := checkpoints.read_latest(folder.checkpoints, trainer.template):
         saved, record = latest
@@ -52,13 +52,15 @@ class _Loop:
                 "", steps.stop * order.batch_size, steps.start * order.batch_size
             ) as bar,
         ):
-            for epoch in range(len(self._history.epochs) + 1, settings.epochs + 1):
+            while not self._history.is_over():
+                epoch = len(self._history.epochs) + 1
+                self._trainer.set_learning_rate(self._history.learning_rate())
                 bar.title = f"epoch {epoch}/{settings.epochs}"
                 with jax.transfer_guard("disallow"):
                     images_per_second = self._train_epoch(epoch, batches, bar)
                 self._validate(epoch, images_per_second)
                 log()
-                if epoch == settings.epochs or self._writer.is_due(0):
+                if self._history.is_over() or self._writer.is_due(0):
                     self._save()
 
     def _train_epoch(self, epoch: int, batches: Iterator[Batch], bar: console.Progress) -> float:
@@ -101,7 +103,7 @@ class _Loop:
             {
                 "epoch": epoch,
                 "step": self._step,
-                "learning_rate": float(f"{self._config.optim.learning_rate * share:.6g}"),
+                "learning_rate": float(f"{history.learning_rate() * share:.6g}"),
                 "train": train,
                 "val": val,
                 "images_per_second": round(images_per_second, 2),

@@ -1,37 +1,72 @@
-"""SGD with momentum, and its learning-rate schedule."""
+"""Optimizers and learning-rate schedules."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import optax
 
+OPTIMIZERS = ("sgd", "adam", "adamw")
+SCHEDULES = ("step", "constant", "cosine", "one_cycle", "plateau")
+
+_CYCLE_RISE = 0.3  # The share of a run, and
+_CYCLE_START = 0.04  # of the full rate, as in PyTorch's OneCycleLR.
+
+
+def optimizer(
+    learning_rate: jax.Array, weight_decay: jax.Array, *, name: str, momentum: float, nesterov: bool
+) -> optax.GradientTransformation:
+    """Takes rate and decay as traced values, so that changing them needs no new compilation."""
+    decay = optax.add_decayed_weights(weight_decay, mask=_kernels)
+    if name == "sgd":
+        return optax.chain(decay, optax.sgd(learning_rate, momentum, nesterov))
+    adam, descend = optax.scale_by_adam(momentum), optax.scale_by_learning_rate(learning_rate)
+    return optax.chain(*((adam, decay) if name == "adamw" else (decay, adam)), descend)
+
+
+def _kernels(params: optax.Params) -> optax.Params:
+    return jax.tree.map(lambda param: param.ndim > 1, params)
+
 
 @dataclasses.dataclass(frozen=True)
-class StepDecay:
-    """A linear warm-up, then a drop at regular intervals."""
+class Schedule:
+    """What follows from the step alone. Drops on a plateau come on top, from `plateau_drops`."""
 
+    name: str
     steps_per_epoch: int
+    epochs: int
     warmup_epochs: float
     decay_epochs: int  # 0 for no drops.
     decay_factor: float
 
     def __call__(self, step: jax.Array | int) -> jax.Array:
         """The share of the full rate at `step`, counted from 0: int [] -> float32 []."""
-        warmup_steps = max(self.warmup_epochs * self.steps_per_epoch, 1)
-        drops = step // self.steps_per_epoch // self.decay_epochs if self.decay_epochs else 0
-        return jnp.minimum((step + 1) / warmup_steps, 1) * self.decay_factor**drops
+        total, warmup = (n * self.steps_per_epoch for n in (self.epochs, self.warmup_epochs))
+        if self.name == "one_cycle":
+            warmup = warmup or _CYCLE_RISE * total
+            share = 1 - (1 - _CYCLE_START) * _half_cosine(step / warmup)
+        else:
+            share = jnp.minimum((step + 1) / max(warmup, 1), 1)
+        if self.name in ("cosine", "one_cycle"):
+            return share * _half_cosine((step - warmup) / max(total - warmup, 1))
+        if self.name == "step" and self.decay_epochs:
+            return share * self.decay_factor ** (step // self.steps_per_epoch // self.decay_epochs)
+        return share
 
 
-def sgd(
-    learning_rate: jax.Array, weight_decay: jax.Array, *, momentum: float, nesterov: bool
-) -> optax.GradientTransformation:
-    """Takes rate and decay as traced values, so that changing them needs no new compilation."""
-    return optax.chain(
-        optax.add_decayed_weights(weight_decay, mask=_kernels),
-        optax.sgd(learning_rate, momentum, nesterov),
-    )
+def _half_cosine(progress: jax.Array | float) -> jax.Array:
+    """From 1 at 0 and before, to 0 at 1 and after."""
+    return (1 + jnp.cos(jnp.pi * jnp.clip(progress, 0, 1))) / 2
 
 
-def _kernels(params: optax.Params) -> optax.Params:
-    return jax.tree.map(lambda param: param.ndim > 1, params)
+def plateau_drops(merits: Sequence[float], patience: int) -> int:
+    """How often `patience` epochs have passed without a higher merit or another drop."""
+    best, waited, drops = -math.inf, 0, 0
+    for merit in merits:
+        waited = 0 if merit > best else waited + 1
+        best = max(best, merit)
+        if waited == patience:
+            waited, drops = 0, drops + 1
+    return drops

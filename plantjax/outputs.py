@@ -3,7 +3,7 @@
 import collections
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ Row = Mapping[str, Any]
 _ENOUGH_TO_TELL = 100_000  # Characters.
 
 
-def check_replaceable(path: Path, task: Task, metric_names: Iterable[str]) -> None:
+def check_replaceable(
+    path: Path, headers: Collection[list[str]], metric_names: Iterable[str] | None = None
+) -> None:
     """Refuses to overwrite anything but an earlier output, such as the user's labels.csv."""
     if path.is_dir():
         raise UserError(f"--out {path} is a folder. Give the name of a file.")
@@ -23,18 +25,17 @@ def check_replaceable(path: Path, task: Task, metric_names: Iterable[str]) -> No
         return
     with path.open(errors="replace", encoding="utf-8") as file:
         start = file.read(_ENOUGH_TO_TELL)
-    headers = (_table_header(task), task.submission_columns)
     first_row = list(map(csv_files.unguard, next(csv.reader(start.splitlines()[:1]), [])))
-    is_metrics = re.findall(r'"(\w+)":', start) == list(metric_names)
+    is_metrics = metric_names and re.findall(r'"(\w+)":', start) == list(metric_names)
     if start and not is_metrics and first_row not in headers:
         raise UserError(f"--out {path} holds something else. Give another name, or remove it.")
 
 
-def _table_header(task: Task) -> list[str]:
+def table_header(task: Task) -> list[str]:
     return ["file", *task.prediction_columns, "error"]
 
 
-def write_table(path: Path, task: Task, predictions: Iterable[Row]) -> None:
+def write_table(path: Path, header: Sequence[str], predictions: Iterable[Row]) -> None:
     counts = collections.Counter[bool]()
     problems = []
 
@@ -47,7 +48,7 @@ def write_table(path: Path, task: Task, predictions: Iterable[Row]) -> None:
         if not counts[False]:
             raise UserError(f"None of the photos could be read:{listing(problems)}")
 
-    csv_files.write_records(path, _table_header(task), rows())
+    csv_files.write_records(path, header, rows())
     console.say(f"Wrote {counts[False]:,} predictions to {path}.")
     if problems:
         console.say(f"{len(problems):,} photos have an error in their row:{listing(problems)}")

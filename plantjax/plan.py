@@ -3,21 +3,28 @@
 import dataclasses
 import functools
 import math
+import statistics
+from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
-from plantjax import devices
+from plantjax import architecture, devices
 from plantjax.augment import Augmenter
 from plantjax.config.schema import Config
+from plantjax.data import cache
 from plantjax.data.cache import Canvas
+from plantjax.data.photos import Photo
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError
 from plantjax.hardware import Platform
 from plantjax.models.kernels import deterministic
 from plantjax.models.network import Network
+from plantjax.origin import Arrays, Origin
 from plantjax.preprocessing import Preprocessing
 from plantjax.tasks import TASKS
-from plantjax.tasks.task import Task
+from plantjax.tasks.task import Objective, Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,59 +32,101 @@ class Plan:
     config: Config
     platform: Platform
     task: Task
+    objective: Objective
     network: Network
     augmenter: Augmenter
-    canvas: Canvas
+    canvas: Canvas | None  # None where training takes the views that validation does.
+    pretrained: Arrays
+    trains_on_features: bool
     devices: devices.Devices
     precision: str
     augment_on: str
     resident: bool
     notes: list[str]
 
+    def training_photos(self, photos: Sequence[Photo]) -> cache.Arrays:
+        """`images`, with their `extents` if they are to be augmented."""
+        if self.canvas:
+            return cache.whole_photos(photos, self.canvas)
+        views = cache.centre_views(photos, self.augmenter.preprocessing)
+        extents = np.full((len(photos), 2), self.config.data.image_size, np.int32)
+        return views | {"extents": extents} if self.augmenter.is_on else views
 
-def make(config: Config, dataset: Dataset, platform: Platform) -> Plan:
+
+def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -> Plan:
     task = TASKS[config.task].from_targets(dataset.targets())
-    precision = platform.precision if config.train.precision == "auto" else config.train.precision
-    size, batch_size = config.data.image_size, config.train.batch_size
-    network = Network(
-        config.model.name,
-        outputs=task.outputs,
-        image_size=size,
-        dtype=jnp.dtype(precision),
-        kernels=deterministic(platform.kernels) if config.train.deterministic else platform.kernels,
+    objective = task.objective(
+        dataset.targets()["train"], config.train.label_smoothing, config.train.class_weighting
     )
+    precision = platform.precision if config.train.precision == "auto" else config.train.precision
+    kernels = deterministic(platform.kernels) if config.train.deterministic else platform.kernels
+    network = architecture.network(config, task, jnp.dtype(precision), kernels)
+    pretrained, start = origin.fitted(network, task.classes)
+
+    data, batch_size = config.data, config.train.batch_size
+    preprocessing = Preprocessing(
+        data.image_size, data.view_fraction, *origin.normalisation, data.fit
+    )
+    augmenter = Augmenter(config.augment, preprocessing)
+    on_features = network.is_backbone_frozen and not augmenter.is_on
     flops = functools.cache(network.training_flops)  # Traced only if there is a choice to make.
     chosen, why = devices.choose(
         config.train.devices,
         batch_size,
-        lambda n: devices.is_worthwhile(
-            n, platform, batch_size, flops(), network.parameter_count()
+        lambda n: (
+            not on_features
+            and devices.is_worthwhile(n, platform, batch_size, flops(), network.trained_count())
         ),
     )
 
-    augmenter = Augmenter(config.augment, Preprocessing(size, config.data.view_fraction))
-    training = dataset.part_photos("train")
-    canvas = Canvas.around(training, augmenter.preprocessing, augmenter.smallest_area)
-    data_bytes = len(training) * math.prod(canvas.shape) + len(dataset.part("val")) * size**2 * 3
+    canvas = None
+    train_bytes = val_bytes = data.image_size**2 * 3
+    if augmenter.is_on and preprocessing.scales:
+        canvas = Canvas.around(dataset.part_photos("train"), preprocessing, augmenter.smallest_area)
+        train_bytes = math.prod(canvas.shape)
+    if on_features:
+        features = jax.eval_shape(network.condensed, network.shapes, network.example())
+        train_bytes = val_bytes = features.size * features.dtype.itemsize
+    data_bytes = len(dataset.part("train")) * train_bytes + len(dataset.part("val")) * val_bytes
     augment_on, resident = _data_path(config, platform, data_bytes)
+
+    frozen = network.parameter_count() - network.trained_count()
     placement = (
-        f"{config.model.name} has {network.parameter_count():,} parameters. The decoded photos "
-        f"({data_bytes / 1e9:.2f} GB) are {'resident' if resident else 'streamed'}, and augmented "
-        f"on the {augment_on}."
+        f"{config.model.name} has {network.parameter_count():,} parameters"
+        + (f", {frozen:,} of them frozen. " if frozen else ". ")
+        + ("Its features, computed once," if on_features else "The decoded photos")
+        + f" ({data_bytes / 1e9:.2f} GB) are {'resident' if resident else 'streamed'}"
+        + (f", and augmented on the {augment_on}." if augmenter.is_on else ".")
     )
-    notes = [note for note in (why, placement) if note]
+    notes = [note for note in (why, start, placement, _cut_off(dataset, preprocessing)) if note]
     return Plan(
         config,
         platform,
         task,
+        objective,
         network,
         augmenter,
         canvas,
+        pretrained,
+        on_features,
         chosen,
         precision,
         augment_on,
         resident,
         notes,
+    )
+
+
+def _cut_off(dataset: Dataset, preprocessing: Preprocessing) -> str:
+    size = preprocessing.image_size
+    kept = statistics.median(
+        math.prod(min(size / side, 1) for side in photo.size) for photo in dataset.photos.values()
+    )
+    if preprocessing.scales or kept > 0.5:
+        return ""
+    return (
+        f"data.fit={preprocessing.fit} does not scale, so the model sees {kept:.0%} of a typical "
+        "photo. With data.fit=squash it would see all of it."
     )
 
 

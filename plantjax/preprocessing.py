@@ -1,16 +1,28 @@
 """The one definition of what a model sees of a photo, in training, scoring and prediction."""
 
 import dataclasses
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from PIL import Image
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
 
-# Each view is a square's place (down, across) in the room that the photo leaves around it,
+class Normalisation(NamedTuple):
+    """Of RGB in [0, 1]."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+NORMALISATIONS = {
+    "imagenet": Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "symmetric": Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),  # To [-1, 1].
+    "unit": Normalisation((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
+}
+FITS = ("crop", "squash", "crop_or_pad")
+
+# Each view is a box's place (down, across) in the room that the photo leaves around it,
 # and whether it is mirrored.
 _PLACES = ((0.5, 0.5), (0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0))
 VIEWS = {
@@ -24,30 +36,36 @@ Array = TypeVar("Array", np.ndarray, jax.Array)
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
     image_size: int
-    view_fraction: float  # Of the photo's short side.
-    mean: tuple[float, ...] = IMAGENET_MEAN
-    std: tuple[float, ...] = IMAGENET_STD
+    view_fraction: float  # Of the photo's short side, where the fit is "crop".
+    mean: tuple[float, ...] = NORMALISATIONS["imagenet"].mean
+    std: tuple[float, ...] = NORMALISATIONS["imagenet"].std
+    fit: str = "crop"
+
+    @property
+    def scales(self) -> bool:
+        return self.fit != "crop_or_pad"
 
     @property
     def short_side(self) -> float:
-        """The short side at which a view of a photo has exactly the model's size."""
-        return self.image_size / self.view_fraction
+        """The short side below which a photo's view would have to be enlarged."""
+        return self.image_size / (self.view_fraction if self.fit == "crop" else 1)
 
-    def square(self, extent: Array, place: tuple[float, float] = _PLACES[0]) -> tuple[Array, Array]:
+    def scale(self, height: int, width: int) -> float:
+        """The share of its side at which a photo has to be decoded."""
+        return self.short_side / min(height, width) if self.scales else 1
+
+    def box(self, extent: Array, place: tuple[float, float] = _PLACES[0]) -> tuple[Array, Array]:
         """A view's corners (y, x), in pixels: height and width [2] -> float [2], float [2]."""
-        side = extent.min() * self.view_fraction
-        start = (extent - side) * np.array(place)
-        return start, start + side
+        if not self.scales:
+            start = (extent - self.image_size) * np.array(place) // 1
+            return start, start + self.image_size
+        sides = extent if self.fit == "squash" else extent.min() * self.view_fraction
+        start = (extent - sides) * np.array(place)
+        return start, start + sides
 
     def views(self, photo: Image.Image, kind: str) -> np.ndarray:
         """The views named `kind` of an RGB photo: uint8 [V, S, S, 3]."""
-        extent = np.array([photo.height, photo.width])
-        crops = {}
-        for place in {place for place, _ in VIEWS[kind]}:
-            (top, left), (bottom, right) = self.square(extent, place)
-            box = (left, top, min(right, photo.width), min(bottom, photo.height))
-            size = (self.image_size, self.image_size)
-            crops[place] = np.asarray(photo.resize(size, Image.Resampling.BILINEAR, box))
+        crops = {place: self._view(photo, place) for place in {place for place, _ in VIEWS[kind]}}
         return np.stack([crops[at][:, :: -1 if mirrored else 1] for at, mirrored in VIEWS[kind]])
 
     def normalisation(self) -> np.ndarray:
@@ -60,3 +78,10 @@ class Preprocessing:
         matrix = self.normalisation()
         scale, offset = np.diag(matrix) / 255, matrix[:, 3]
         return images.astype(np.float32) * scale[None, None, None] + offset[None, None, None]
+
+    def _view(self, photo: Image.Image, place: tuple[float, float]) -> np.ndarray:
+        (top, left), (bottom, right) = self.box(np.array([photo.height, photo.width]), place)
+        if not self.scales:
+            return np.asarray(photo.crop((left, top, right, bottom)))  # Black beyond the photo.
+        box = (left, top, min(right, photo.width), min(bottom, photo.height))
+        return np.asarray(photo.resize((self.image_size,) * 2, Image.Resampling.BILINEAR, box))

@@ -13,12 +13,14 @@ import filelock
 from plantjax import csv_files, storage
 from plantjax.config import values
 from plantjax.config.schema import Config
+from plantjax.data.ancestry import Ancestry
 from plantjax.data.index import Sample
 from plantjax.errors import UserError
 from plantjax.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 _SPLIT_COLUMNS = ("file", "split", "group", "sha256", "target", "given_split")
+_TIES = ("group", "content")
 _LOCK = ".lock"
 
 
@@ -32,6 +34,11 @@ class Manifest:
     data: dict[str, Any]  # root, fingerprint, images per split, generated.
     devices: dict[str, Any]
     versions: dict[str, str]
+    pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)  # name, sha256, is_run.
+
+    @property
+    def has_ancestors(self) -> bool:
+        return self.pretrained.get("is_run", False)
 
 
 class RunFolder:
@@ -40,6 +47,7 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         self.manifest = self.path / "config.json"
         self.split = self.path / "split.csv"
+        self.ancestry = self.path / "ancestry.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.predictions = self.path / "predictions.csv"
@@ -97,9 +105,29 @@ class RunFolder:
         try:
             return [Sample(**row) for row in csv_files.read_records(self.split)]
         except (OSError, TypeError, AttributeError) as error:
-            raise UserError(
-                f"{self.split} is missing or damaged; restore it from a copy."
-            ) from error
+            raise _damaged(self.split) from error
+
+    def write_ancestry(self, ancestry: Ancestry) -> None:
+        stored = {"group_sources": ancestry.group_sources} | {
+            kind: sorted(name for of, name in ancestry.ties if of == kind) for kind in _TIES
+        }
+        storage.write_json(self.ancestry, stored)
+
+    def read_ancestry(self, manifest: Manifest) -> Ancestry:
+        """What the runs before this one trained on. They may be gone."""
+        if not manifest.has_ancestors:
+            return Ancestry()
+        try:
+            stored = json.loads(self.ancestry.read_bytes())
+            ties = frozenset((kind, name) for kind in _TIES for name in stored[kind])
+            return Ancestry(ties, tuple(stored["group_sources"]))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise _damaged(self.ancestry) from error
+
+    def read_trained_on(self, manifest: Manifest) -> Ancestry:
+        """What this run and those before it trained on."""
+        own = self.read_split(), manifest.config.data.groups
+        return self.read_ancestry(manifest).including(*own)
 
     def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
         with storage.replacing(self.metrics) as file:
@@ -111,4 +139,8 @@ class RunFolder:
         try:
             return json.loads(self.result.read_bytes())
         except ValueError as error:
-            raise UserError(f"{self.result} is damaged; restore it from a copy.") from error
+            raise _damaged(self.result) from error
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is missing or damaged; restore it from a copy.")

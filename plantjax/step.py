@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +16,8 @@ from plantjax.errors import UserError
 from plantjax.feed import Batch, gather
 from plantjax.models.kernels import FOR_CPU
 from plantjax.models.network import Network, Weights
-from plantjax.optim import StepDecay
-from plantjax.tasks.task import Sums, Task
+from plantjax.optim import Schedule
+from plantjax.tasks.task import Objective, Sums, Task
 
 _INIT, _AUGMENT, _DROPOUT = range(3)  # Independent random streams of one seed.
 
@@ -41,11 +41,21 @@ def _key(seed: jax.Array, stream: int, step: jax.Array | int) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), step)
 
 
-def augmented(augmenter: Augmenter, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
-    """Turns a batch of whole photos into model `inputs`, alike on the host and in the step."""
-    key = _key(seed, _AUGMENT, step)
-    inputs = augmenter(key, batch["positions"], batch["images"], batch["extents"])
+def model_inputs(augmenter: Augmenter, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
+    """A training batch as `inputs` and `targets`, alike on the host and in the step."""
+    if "extents" in batch:
+        key = _key(seed, _AUGMENT, step)
+        inputs = augmenter(key, batch["positions"], batch["images"], batch["extents"])
+    else:
+        inputs = _unaugmented(augmenter, batch)
     return {"inputs": inputs, "targets": batch["targets"]}
+
+
+def _unaugmented(augmenter: Augmenter, batch: Batch) -> jax.Array:
+    """From views at the model's size, or from what is ready: features, or the host's work."""
+    if "inputs" in batch:
+        return batch["inputs"]
+    return augmenter.preprocessing.normalise(batch["images"])
 
 
 def host_augmentation(augmenter: Augmenter, seed: int) -> Callable[[Batch, int], Batch]:
@@ -54,7 +64,7 @@ def host_augmentation(augmenter: Augmenter, seed: int) -> Callable[[Batch, int],
     except RuntimeError as error:
         raise UserError("data.augment_on=host needs the CPU: add cpu to JAX_PLATFORMS.") from error
     augment = jax.jit(
-        functools.partial(augmented, augmenter), compiler_options=dict(FOR_CPU.compiler_options)
+        functools.partial(model_inputs, augmenter), compiler_options=dict(FOR_CPU.compiler_options)
     )
     return lambda batch, step: augment(
         *jax.device_put((batch, np.uint32(seed), np.int32(step)), cpu)
@@ -67,25 +77,23 @@ class Steps:
 
     network: Network
     task: Task
+    objective: Objective
     augmenter: Augmenter
     optimizer: Callable[[jax.Array, jax.Array], optax.GradientTransformation]
-    schedule: StepDecay
+    schedule: Schedule
     devices: Devices
 
-    def init(self, knobs: Knobs, targets: jax.Array) -> State:
-        """`targets` [1, ...] is an example, from which the sums take their shapes."""
-        weights = self.network.init(_key(knobs.seed, _INIT, 0))
-        optimizer = self.optimizer(knobs.learning_rate, knobs.weight_decay).init(weights.params)
-        size = self.augmenter.preprocessing.image_size
-        batch = {"images": jnp.zeros((1, size, size, 3)), "targets": targets, "weight": jnp.ones(1)}
-        sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, batch))
-        return State(jnp.zeros((), jnp.int32), weights, optimizer, sums)
+    def init(self, knobs: Knobs, pretrained: Mapping[str, jax.Array], example: Batch) -> State:
+        """`example` is a validation batch, from which the sums take their shapes."""
+        weights = self.network.init(_key(knobs.seed, _INIT, 0)).replaced(pretrained)
+        optimizer = self.optimizer(knobs.learning_rate, knobs.weight_decay)
+        sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, example))
+        step = jnp.zeros((), jnp.int32)
+        return State(step, weights, optimizer.init(self.network.trained(weights)), sums)
 
     def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         """What the model is trained on at `step`."""
-        if "inputs" not in batch:
-            batch = augmented(self.augmenter, self._gather(resident, batch), seed, step)
-        return batch
+        return model_inputs(self.augmenter, self._gather(resident, batch), seed, step)
 
     def train(
         self, state: State, knobs: Knobs, resident: Batch, batch: Batch
@@ -95,20 +103,20 @@ class Steps:
 
         def objective(params: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Weights, Sums]]:
             outputs, weights = self.network.train(
-                state.weights._replace(params=params),
+                state.weights.replaced(params),
                 batch["inputs"],
                 _key(knobs.seed, _DROPOUT, state.step),
             )
             sums = self.task.sums(outputs, batch["targets"], jnp.ones(len(outputs)))
-            return sums["loss"] / len(outputs), (weights, sums)
+            return self.objective(outputs, batch["targets"]).mean(), (weights, sums)
 
-        params = state.weights.params
+        params = self.network.trained(state.weights)  # So no gradient enters a frozen layer.
         (loss, (weights, sums)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
         rate = knobs.learning_rate * self.schedule(state.step)
         updates, optimizer = self.optimizer(rate, knobs.weight_decay).update(
             gradients, state.optimizer, params
         )
-        weights = weights._replace(params=optax.apply_updates(params, updates))
+        weights = weights.replaced(optax.apply_updates(params, updates))
         return State(
             state.step + 1, weights, optimizer, jax.tree.map(jnp.add, state.sums, sums)
         ), loss
@@ -117,10 +125,8 @@ class Steps:
         return jax.tree.map(jnp.add, sums, self._score(weights, self._gather(resident, batch)))
 
     def _score(self, weights: Weights, batch: Batch) -> Sums:
-        inputs = self.augmenter.preprocessing.normalise(batch["images"])
-        return self.task.sums(
-            self.network.infer(weights, inputs), batch["targets"], batch["weight"]
-        )
+        outputs = self.network.infer(weights, _unaugmented(self.augmenter, batch))
+        return self.task.sums(outputs, batch["targets"], batch["weight"])
 
     def _gather(self, resident: Batch, batch: Batch) -> Batch:
         return jax.lax.with_sharding_constraint(gather(resident, batch), self.devices.sharded)

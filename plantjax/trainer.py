@@ -9,8 +9,10 @@ import numpy as np
 
 from plantjax import optim, step
 from plantjax.data import cache, photos
+from plantjax.data.index import SPLITS
 from plantjax.data.order import InOrder, Shuffled
 from plantjax.dataset import Dataset
+from plantjax.features import Features
 from plantjax.feed import Feed
 from plantjax.plan import Plan
 from plantjax.step import Knobs, State, Steps
@@ -19,12 +21,15 @@ from plantjax.tasks.task import Sums
 
 def decode(plan: Plan, dataset: Dataset) -> dict[str, cache.Arrays]:
     """The train and val arrays. Test photos are only checked, so that none fails at the end."""
+    train, val, test = map(dataset.part_photos, SPLITS)
     with photos.naming_all_bad(dataset.paths):
-        arrays = {
-            "train": cache.whole_photos(dataset.part_photos("train"), plan.canvas),
-            "val": cache.centre_views(dataset.part_photos("val"), plan.augmenter.preprocessing),
-        }
-        photos.check([photo.path for photo in dataset.part_photos("test")])
+        photos.check([photo.path for photo in test])
+        if plan.trains_on_features:
+            features = Features(plan)
+            arrays = {"train": features.of(train), "val": features.of(val)}
+        else:
+            views = cache.centre_views(val, plan.augmenter.preprocessing)
+            arrays = {"train": plan.training_photos(train), "val": views}
     targets = dataset.targets()
     return {name: arrays[name] | {"targets": plan.task.encode(targets[name])} for name in arrays}
 
@@ -34,7 +39,7 @@ class Trainer:
         config, devices, settings = plan.config, plan.devices, plan.config.optim
         self.plan = plan
         rows = {name: len(part["targets"]) for name, part in arrays.items()}
-        on_host = plan.augment_on == "host"
+        on_host = plan.augmenter.is_on and plan.augment_on == "host"
         self.train_feed = Feed(
             arrays["train"],
             Shuffled(rows["train"], config.train.batch_size, config.seed),
@@ -49,12 +54,20 @@ class Trainer:
             resident=plan.resident,
         )
         self.steps = Steps(
-            plan.network,
+            plan.network.top() if plan.trains_on_features else plan.network,
             plan.task,
+            plan.objective,
             plan.augmenter,
-            functools.partial(optim.sgd, momentum=settings.momentum, nesterov=settings.nesterov),
-            optim.StepDecay(
+            functools.partial(
+                optim.optimizer,
+                name=settings.name,
+                momentum=settings.momentum,
+                nesterov=settings.nesterov,
+            ),
+            optim.Schedule(
+                settings.schedule,
                 self.train_feed.order.steps,
+                config.train.epochs,
                 settings.warmup_epochs,
                 settings.decay_epochs,
                 settings.decay_factor,
@@ -68,12 +81,17 @@ class Trainer:
                 np.float32(settings.weight_decay),
             )
         )
-        example = devices.replicate(arrays["train"]["targets"][:1])
-        self._init = self.jit(self.steps.init, donate=False).trace(self.knobs, example)
-        self._init_arguments = self.knobs, example
-        self.template: State = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=devices.replicated),
-            self._init.out_info,
+        example = {name: rows[:1] for name, rows in arrays["val"].items()} | {"weight": np.ones(1)}
+        init = functools.partial(self.steps.init, example=example)
+        self._init = self.jit(init, donate=False).trace(
+            self.knobs, self._placed(dict(plan.pretrained))
+        )
+        self.template: State = self._placed(self._init.out_info)
+
+    def _placed(self, tree: Any) -> Any:
+        sharding = self.plan.devices.replicated
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree
         )
 
     def trace_train(self) -> Any:
@@ -89,7 +107,14 @@ class Trainer:
         )
 
     def initial_state(self) -> State:
-        return self._init.lower().compile()(*self._init_arguments)
+        pretrained = self.plan.devices.replicate(dict(self.plan.pretrained))
+        return self._init.lower().compile()(self.knobs, pretrained)
+
+    def set_learning_rate(self, rate: float) -> None:
+        """The full rate, which the schedule scales."""
+        self.knobs = self.knobs._replace(
+            learning_rate=self.plan.devices.replicate(np.float32(rate))
+        )
 
     def compile(self, saved: State | None) -> State:
         """Compiles each step, once and for all, and returns the saved state or a new one."""

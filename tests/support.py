@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 import pytest
 from PIL import Image
 
-from plantjax import cli, dataset, hardware, plan, trainer
+from plantjax import cli, dataset, hardware, origin, plan, trainer
 from plantjax.config import files, values
 
 REPOSITORY = Path(__file__).parents[1]
@@ -62,7 +62,7 @@ def read_data(path, overrides=None):
 def make_trainer(data, overrides=None, platform=hardware.CPU):
     config = tiny_config(data, overrides)
     photos = dataset.read(config).with_new_split(config)
-    planned = plan.make(config, photos, platform)
+    planned = plan.make(config, photos, platform, origin.read(config.model))
     return trainer.Trainer(planned, trainer.decode(planned, photos))
 
 

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
-from plantjax.augment import colour, geometry
+from plantjax.augment import colour, detail, geometry, resampling
 from plantjax.preprocessing import Preprocessing
 
 Stage = Literal["geometry", "pixels", "colour"]
@@ -19,7 +19,7 @@ Stage = Literal["geometry", "pixels", "colour"]
 class Augmentation:
     """`apply(key, strength, x)` works on one image; its docstring explains its config key.
 
-    The stages run in this order:
+    The stages run in this order, except that clamped colour changes come before pixels:
         geometry: x is a `geometry.Window`; returns another.
         pixels: x is RGB in [0, 1], float32 [S, S, 3]; returns the same shape.
         colour: x is the mean colour [3]; returns a homogeneous matrix [4, 4].
@@ -33,17 +33,26 @@ class Augmentation:
 AUGMENTATIONS = {
     "crop": Augmentation(geometry.crop, "geometry", strongest=0.99),
     "horizontal_flip": Augmentation(geometry.horizontal_flip, "geometry", strongest=1),
+    "vertical_flip": Augmentation(geometry.vertical_flip, "geometry", strongest=1),
+    "rotation": Augmentation(geometry.rotation, "geometry", strongest=180),
     "brightness": Augmentation(colour.brightness, "colour", strongest=1),
     "contrast": Augmentation(colour.contrast, "colour", strongest=1),
     "saturation": Augmentation(colour.saturation, "colour", strongest=1),
     "lighting": Augmentation(colour.lighting, "colour"),
+    "blur": Augmentation(detail.blur, strongest=3),
+    "sharpness": Augmentation(detail.sharpness, strongest=1),
 }
+CLAMP = "clamp"  # The one key under `augment` that is a switch, and not an augmentation.
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmenter:
     strengths: Mapping[str, float]
     preprocessing: Preprocessing
+
+    @property
+    def is_on(self) -> bool:
+        return any(self.strengths.get(name) for name in AUGMENTATIONS)
 
     @property
     def smallest_area(self) -> float:
@@ -62,20 +71,28 @@ class Augmenter:
         return jax.vmap(self._augment)(keys, canvases, extents.astype(jnp.float32))
 
     def _augment(self, key: jax.Array, canvas: jax.Array, extent: jax.Array) -> jax.Array:
-        window = geometry.Window(*self.preprocessing.square(extent), extent)
-        for apply in self._stage("geometry", key):
+        window = geometry.Window(*self.preprocessing.box(extent), extent)
+        for apply in self._stage("geometry", key).values():
             window = apply(window)
-        image = geometry.resample(canvas, window, self.preprocessing.image_size) / 255
-        for apply in self._stage("pixels", key):
+        image = resampling.resample(canvas, window, self.preprocessing.image_size) / 255
+        changes = self._stage("colour", key)
+        if changes and self.strengths.get(CLAMP):
+            lots = [jax.random.uniform(_own(key, f"{name} order")) for name in changes]
+            image = colour.clamped(list(changes.values()), jnp.argsort(jnp.stack(lots)), image)
+            changes = {}
+        for apply in self._stage("pixels", key).values():
             image = apply(image)
-        mean, matrix = jnp.append(colour.mean_colour(image), 1), jnp.eye(4)
-        for apply in self._stage("colour", key):
-            matrix = colour.transform(apply(colour.transform(matrix, mean)[:3]), matrix)
+        matrix = colour.composed(list(changes.values()), image)
         return colour.recolour(image, colour.transform(self.preprocessing.normalisation(), matrix))
 
-    def _stage(self, stage: Stage, key: jax.Array) -> Iterator[Callable[[Any], Any]]:
-        for name, augmentation in AUGMENTATIONS.items():
-            if augmentation.stage == stage and (strength := self.strengths.get(name)):
-                # Keyed by name, so that turning one off leaves the others' draws as they were.
-                own_key = jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))
-                yield functools.partial(augmentation.apply, own_key, float(strength))
+    def _stage(self, stage: Stage, key: jax.Array) -> dict[str, Callable[[Any], Any]]:
+        return {
+            name: functools.partial(augmentation.apply, _own(key, name), float(strength))
+            for name, augmentation in AUGMENTATIONS.items()
+            if augmentation.stage == stage and (strength := self.strengths.get(name))
+        }
+
+
+def _own(key: jax.Array, name: str) -> jax.Array:
+    """By name, so that turning one augmentation off leaves the others' draws as they were."""
+    return jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))

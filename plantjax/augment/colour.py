@@ -4,9 +4,13 @@ Each maps a key, a strength and the image's mean colour [3] to a homogeneous mat
 Unclamped, brightness, contrast and saturation commute: any fixed order equals a random one.
 """
 
+from collections.abc import Callable, Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+Change = Callable[[jax.Array], jax.Array]  # With its key and strength given.
 
 GREY = np.array([0.299, 0.587, 0.114], np.float32)
 # Principal components of ImageNet's colours; rows are R, G and B.
@@ -18,18 +22,18 @@ EIGENVECTORS = np.array(
 
 
 def brightness(key: jax.Array, strength: float, mean: jax.Array) -> jax.Array:
-    """Scales brightness by a factor within this much of 1, unclamped."""
+    """Scales brightness by a factor within this much of 1."""
     return _affine(_factor(key, strength) * jnp.eye(3))
 
 
 def contrast(key: jax.Array, strength: float, mean: jax.Array) -> jax.Array:
-    """Scales contrast by a factor within this much of 1, unclamped."""
+    """Scales contrast by a factor within this much of 1."""
     factor = _factor(key, strength)
     return _affine(factor * jnp.eye(3), (1 - factor) * jnp.sum(GREY * mean))
 
 
 def saturation(key: jax.Array, strength: float, mean: jax.Array) -> jax.Array:
-    """Scales saturation by a factor within this much of 1, unclamped."""
+    """Scales saturation by a factor within this much of 1."""
     factor = _factor(key, strength)
     return _affine(factor * jnp.eye(3) + (1 - factor) * GREY[None])
 
@@ -38,6 +42,23 @@ def lighting(key: jax.Array, strength: float, mean: jax.Array) -> jax.Array:
     """Standard deviation of PCA lighting noise."""
     alpha = strength * jax.random.normal(key, (3,))
     return _affine(jnp.eye(3), transform(EIGENVECTORS, alpha * EIGENVALUES))
+
+
+def composed(changes: Sequence[Change], image: jax.Array) -> jax.Array:
+    """One matrix [4, 4] for `changes` in turn to an image [S, S, 3]."""
+    mean, matrix = jnp.append(mean_colour(image), 1), jnp.eye(4)
+    for change in changes:
+        matrix = transform(change(transform(matrix, mean)[:3]), matrix)
+    return matrix
+
+
+def clamped(changes: Sequence[Change], order: jax.Array, image: jax.Array) -> jax.Array:
+    """The image [S, S, 3] after `changes` in `order`, each clamped to [0, 1]."""
+    for position in order:
+        mean = mean_colour(image)
+        matrix = jnp.stack([change(mean) for change in changes])[position]
+        image = jax.lax.optimization_barrier(recolour(image, matrix[:3]).clip(0, 1))
+    return image
 
 
 def transform(matrix: jax.Array | np.ndarray, other: jax.Array) -> jax.Array:

@@ -8,7 +8,8 @@ _INTRODUCTION = """\
 <!-- Generated: python -m plantjax.config.reference > docs/config.md -->
 
 A config file's `get_config()` changes `plantjax.default_config()`, or another config from
-`plantjax.load_config(name)`, and returns it. `--config.KEY=VALUE` overrides any key.
+`plantjax.load_config(name)`, and returns it. `--config.KEY=VALUE` overrides any key. A list is
+written `a,b`, or `"['a,1', 'b']"` where an item holds a comma.
 
 Each `augment` key is a strength. 0 turns that augmentation off and leaves the others' random draws
 as they were. With `augment.crop=0`, training sees the same centre view as validation.
@@ -24,9 +25,9 @@ and groups that they lead to are the same.
 def markdown() -> str:
     rows = []
     for name, key in schema.keys().items():
-        choices = ", ".join(f"`{choice}`" for choice in key.choices if choice)
+        choices = ", ".join(f"`{choice}`" for choice in key.choices)
         meaning = f"{key.meaning} One of {choices}." if choices else key.meaning
-        default = "" if key.default == "" else f"`{key.default}`"
+        default = "" if key.default in ("", ()) else f"`{key.default}`"
         rows.append(f"| `{name}`{'' if key.role == 'recipe' else ' †'} | {default} | {meaning} |\n")
     return _INTRODUCTION + "".join(rows)
 

@@ -6,16 +6,20 @@ import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from plantjax.augment import AUGMENTATIONS
+from plantjax.augment import AUGMENTATIONS, CLAMP
 from plantjax.models import MODELS
-from plantjax.preprocessing import VIEWS
+from plantjax.models.network import FREEZES
+from plantjax.models.staged import POOLINGS
+from plantjax.optim import OPTIMIZERS, SCHEDULES
+from plantjax.preprocessing import FITS, NORMALISATIONS, VIEWS
 from plantjax.tasks import TASKS
 
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    default: bool | int | float | str  # Its type is the key's type.
+    default: bool | int | float | str | tuple[()]  # Its type is the key's type.
     meaning: str
+    item: type = str  # Of a list.
     choices: Collection[str] = ()
     least: float = 0
     most: float = math.inf
@@ -38,6 +42,10 @@ class Data:
     table: str = key(
         "", "The table of photos, if it is not `labels.csv` in the folder.", role="data"
     )
+    folders: tuple[str, ...] = key(
+        (), "A folder for each class, named as the class; relative to any `data.path`.", role="data"
+    )
+    classes: tuple[str, ...] = key((), "Use only the photos of these classes.", role="data")
     file_column: str = key("", "The table's column of files; empty finds it.", role="data")
     target_column: str = key("", "The table's column of labels; empty finds it.", role="data")
     split_column: str = key("", "The table's column of splits; empty takes `split`.", role="data")
@@ -50,10 +58,19 @@ class Data:
         0.1, "Share held out for validation, if the data has none.", least=0.001, most=0.5
     )
     test_fraction: float = key(0.1, "Share held out for testing, if the data has none.", most=0.5)
+    val_per_class: int = key(0, "Hold out this many of each class for validation, not a share.")
+    test_per_class: int = key(
+        0, "Hold out this many of each class for testing; a share is then of the rest."
+    )
     split_seed: int = key(0, "Seeds the split, so that repeats over `seed` share a test set.")
     image_size: int = key(224, "Side of the model's square input, in pixels.", least=8, most=4096)
+    fit: str = key(
+        "crop",
+        "How a photo becomes square: its centre, all of it, or its centre without any scaling.",
+        choices=FITS,
+    )
     view_fraction: float = key(
-        0.875, "Share of a photo's short side that a view covers: 224 of 256.", least=0.1, most=1
+        0.875, "Share of a photo's short side that a `crop` covers: 224 of 256.", least=0.1, most=1
     )
     test_views: str = key(
         "centre", "Views averaged for test scores and predictions.", choices=VIEWS
@@ -76,8 +93,18 @@ class Data:
 class Model:
     name: str = key("resnet18", "The architecture.", choices=MODELS)
     pretrained: str = key(
-        "", "Must be empty: every model starts from random weights.", choices=("",)
+        "",
+        "`imagenet`, a timm name on Hugging Face, a safetensors file or a run; empty is random.",
     )
+    freeze: str = key("none", "How many early stages keep their weights.", choices=FREEZES)
+    normalisation: str = key(
+        "imagenet",
+        "Pixels are standardised, in [-1, 1] or in [0, 1]. Pretrained weights bring their own.",
+        choices=NORMALISATIONS,
+    )
+    pooling: str = key("mean", "How the head takes the last feature map.", choices=POOLINGS)
+    hidden: tuple[int, ...] = key((), "Widths of the head's hidden layers.", item=int, least=1)
+    dropout: float = key(0.0, "Dropout before the output layer.", most=0.99)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +116,15 @@ class Train:
         "What layers compute in; `auto` is bfloat16 on a GPU that has it.",
         choices=("auto", "float32", "bfloat16"),
     )
+    label_smoothing: float = key(0.0, "Share of each label spread over all classes.", most=0.99)
+    class_weighting: float = key(
+        0.0, "Weights a class by its size to the minus this power; 1 makes classes equal.", most=1
+    )
+    select_by: str = key(
+        "", "The validation metric that picks the best epoch; empty takes the task's own."
+    )
+    watch: str = key("loss", "The validation metric that early stopping and `plateau` follow.")
+    patience_epochs: int = key(0, "Stop after this many epochs without a better one; 0 never does.")
     keep_best: int = key(3, "How many of the best epochs' weights to keep.", least=1)
     devices: int = key(0, "Devices to use; 0 takes as many as are worthwhile.", role="machine")
     checkpoint_seconds: float = key(300.0, "Time between saves within an epoch.", role="machine")
@@ -98,15 +134,19 @@ class Train:
 
 @dataclasses.dataclass(frozen=True)
 class Optim:
-    learning_rate: float = key(0.01, "SGD's rate after warm-up and before any decay.")
-    momentum: float = key(0.9, "SGD's momentum.", most=1)
-    nesterov: bool = key(True, "Use Nesterov's form of momentum.")
-    weight_decay: float = key(0.0, "L2 penalty on kernels; biases and BatchNorm are spared.")
-    warmup_epochs: float = key(0.0, "Epochs over which the rate rises linearly.")
-    decay_epochs: int = key(
-        30, "Epochs between drops of the rate; 0 keeps it constant.", most=10**6
+    name: str = key("sgd", "The optimizer.", choices=OPTIMIZERS)
+    learning_rate: float = key(0.01, "The rate after warm-up and before any decay.")
+    momentum: float = key(0.9, "SGD's momentum, or Adam's first beta.", most=0.9999)
+    nesterov: bool = key(True, "Use Nesterov's form of SGD's momentum.")
+    weight_decay: float = key(
+        0.0, "L2 penalty on kernels, decoupled in `adamw`; biases and BatchNorm are spared."
     )
-    decay_factor: float = key(0.1, "What each drop multiplies the rate by.", most=1)
+    schedule: str = key("step", "How the rate falls.", choices=SCHEDULES)
+    warmup_epochs: float = key(0.0, "Epochs over which the rate rises; `one_cycle` takes 0 as 30%.")
+    decay_epochs: int = key(30, "Epochs between the drops of `step`; 0 makes none.", most=10**6)
+    decay_factor: float = key(0.1, "What a drop of `step` or `plateau` multiplies by.", most=1)
+    plateau_epochs: int = key(5, "`plateau` drops after this many without a better one.", least=1)
+    least_learning_rate: float = key(0.0, "`plateau` drops no lower.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,7 +157,7 @@ class Config:
     model: Model
     train: Train
     optim: Optim
-    augment: dict[str, float]  # A strength for each of AUGMENTATIONS.
+    augment: dict[str, float]  # A strength for each of AUGMENTATIONS, and CLAMP.
 
 
 def keys() -> dict[str, Key]:
@@ -128,7 +168,8 @@ def keys() -> dict[str, Key]:
         )
         for name, entry in AUGMENTATIONS.items()
     }
-    return dict(_keys(Config, "")) | augment
+    clamp = Key(False, "Clamp to [0, 1] after each colour change, and make them in random order.")
+    return dict(_keys(Config, "")) | augment | {f"augment.{CLAMP}": clamp}
 
 
 def _keys(section: Any, prefix: str) -> Iterator[tuple[str, Key]]:

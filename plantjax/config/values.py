@@ -1,10 +1,11 @@
 """Turns what a user wrote into a checked `Config`, and compares two of them."""
 
+import ast
 import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -47,7 +48,10 @@ def restore(values: Mapping[str, Any]) -> Config:
     fields = dict(values)
     for field in dataclasses.fields(Config):
         if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
-            fields[field.name] = field.type(**values.get(field.name, {}))
+            section = values.get(field.name, {}).items()
+            fields[field.name] = field.type(  # JSON has no tuples.
+                **{name: tuple(v) if isinstance(v, list) else v for name, v in section}
+            )
     fields["augment"] = default_config().augment.to_dict() | values.get("augment", {})
     return Config(**fields)
 
@@ -63,18 +67,32 @@ def recipe_changes(old: Config, new: Config) -> list[str]:
 
 
 def _checked(name: str, value: Any, key: Key) -> Any:
+    if isinstance(key.default, tuple):
+        one = dataclasses.replace(key, default=key.item())
+        return tuple(_checked(name, item, one) for item in _items(name, value))
     kind = type(key.default)
     try:
-        value = _converted(value, kind)
+        value = _converted(str(value) if key.choices else value, kind)
     except (ValueError, KeyError):
         raise UserError(f"{name} takes {_KINDS[kind]}, not {value!r}.") from None
     if key.choices and value not in key.choices:
-        remedy = suggestion(value, key.choices) if any(key.choices) else key.meaning
-        raise UserError(f"{name}={value} is not available. {remedy}")
+        raise UserError(f"{name}={value} is not available. {suggestion(value, key.choices)}")
     if kind in (int, float) and not (math.isfinite(value) and key.least <= value <= key.most):
         limit = "or more" if key.most == math.inf else f"to {key.most}"
         raise UserError(f"{name}={value} is out of range; use {key.least} {limit}.")
     return value
+
+
+def _items(name: str, value: Any) -> Sequence[Any]:
+    """From a list, from a,b or from "['a,1', 'b']"."""
+    if isinstance(value, str) and value.startswith(("[", "(")):
+        try:
+            value = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            raise UserError(f"""{name} takes a,b or "['a', 'b']", not {value}.""") from None
+    elif isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _converted(value: Any, kind: type) -> Any:

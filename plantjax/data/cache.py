@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import PIL
+from numpy.typing import DTypeLike
 from PIL import Image
 
 from plantjax import storage
@@ -17,7 +18,7 @@ from plantjax.data import decode
 from plantjax.data.photos import Photo, for_each
 from plantjax.preprocessing import Preprocessing
 
-_FORMAT = 1  # Raise it when the same bytes would be decoded to other pixels.
+_FORMAT = 2  # Raise it when the same bytes would be decoded to other pixels.
 _CANVAS_PERCENTILE = 99
 
 Arrays = dict[str, np.ndarray]
@@ -72,11 +73,12 @@ def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing) -> Array
     """`images` uint8 [N, S, S, 3], as prediction sees them."""
 
     def pixels(photo: Photo) -> np.ndarray:
-        image = decode.with_short_side(photo.read_bytes(), preprocessing.short_side)
+        image = decode.read(photo.read_bytes(), preprocessing.scale)
         return preprocessing.views(image, "centre")[0]
 
     shape = (preprocessing.image_size, preprocessing.image_size, 3)
-    return {"images": _decoded(photos, shape, preprocessing.view_fraction, pixels)}
+    settings = preprocessing.fit, preprocessing.view_fraction
+    return {"images": _decoded(photos, shape, settings, pixels)}
 
 
 def _decoded(
@@ -85,22 +87,34 @@ def _decoded(
     settings: object,
     pixels: Callable[[Photo], np.ndarray],
 ) -> np.ndarray:
-    def build(folder: Path) -> None:
-        # A memory map that outgrows its disk kills the process, with no error to catch.
-        needed = len(photos) * math.prod(shape)
-        if needed > shutil.disk_usage(folder).free:
-            raise OSError(errno.ENOSPC, f"the decoded photos need {needed / 1e9:.1f} GB")
-        images = np.lib.format.open_memmap(
-            folder / "images.npy", "w+", np.uint8, (len(photos), *shape)
-        )
-
-        def fill(i: int) -> None:
+    def fill(images: np.ndarray) -> None:
+        def fill_row(i: int) -> None:
             decoded = pixels(photos[i])
             images[i, : decoded.shape[0], : decoded.shape[1]] = decoded
 
-        for_each("decoding", [photo.path for photo in photos], fill)
-        images.flush()
+        for_each("decoding", [photo.path for photo in photos], fill_row)
+
+    return array(photos, shape, np.uint8, settings, fill)
+
+
+def array(
+    photos: Sequence[Photo],
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    settings: object,
+    fill: Callable[[np.ndarray], None],
+) -> np.ndarray:
+    """A row of `shape` for each photo. `settings` is all else that `fill` depends on."""
+
+    def build(folder: Path) -> None:
+        # A memory map that outgrows its disk kills the process, with no error to catch.
+        needed = len(photos) * math.prod(shape) * np.dtype(dtype).itemsize
+        if needed > shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, f"the decoded photos need {needed / 1e9:.1f} GB")
+        rows = np.lib.format.open_memmap(folder / "rows.npy", "w+", dtype, (len(photos), *shape))
+        fill(rows)
+        rows.flush()
 
     identity = (_FORMAT, PIL.__version__, shape, settings, [photo.sha256 for photo in photos])
     folder = storage.cached(f"decoded/{hashlib.sha256(repr(identity).encode()).hexdigest()}", build)
-    return np.asarray(np.load(folder / "images.npy", mmap_mode="r"))
+    return np.asarray(np.load(folder / "rows.npy", mmap_mode="r"))

@@ -1,9 +1,12 @@
-"""Class folders: DIR/<class>/*, or DIR/{train,val,test}/<class>/*."""
+"""Class folders: DIR/<class>/*, DIR/{train,val,test}/<class>/*, or a list of them."""
 
+import itertools
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from plantjax.data import files
-from plantjax.data.index import Index, Request, Sample, split_named
+from plantjax.data.index import Index, Request, Sample, split_in_path, split_named
 from plantjax.errors import UserError
 
 
@@ -25,6 +28,25 @@ def read(root: Path, request: Request) -> Index:
             f"Found no labelled photos in {root}. Lay them out as <class>/photo.jpg or "
             "train/<class>/photo.jpg, or list them in labels.csv or in data.table."
         )
+    return index
+
+
+def read_listed(base: Path, names: Sequence[str]) -> Index:
+    """Each folder, given relative to `base` or in full, is a class of that name."""
+    folders = [Path(os.path.abspath(base / os.path.expanduser(name))) for name in names]
+    for first, second in itertools.permutations(folders, 2):
+        if first.name == second.name or second.is_relative_to(first):
+            raise UserError(
+                f"data.folders has {first} and {second}. Each folder is a class of its name, so "
+                "they need different names, and neither may hold the other."
+            )
+    index = Index(Path(os.path.commonpath(f.parent for f in folders)), [], folders=folders)
+    for folder in folders:
+        if not (photos := folder.is_dir() and list(files.photos_under(folder))):
+            raise UserError(f"data.folders names {folder}, which is not a folder of photos.")
+        for photo in photos:
+            split = split_in_path(files.relative(photo, folder))
+            index.samples.append(Sample(files.relative(photo, index.root), folder.name, split))
     return index
 
 

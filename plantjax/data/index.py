@@ -1,20 +1,30 @@
 """The list of photos that every data layout is read into."""
 
 import dataclasses
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
+UNUSED = "unused"  # In place of a split, for a held-out photo that an earlier run trained on.
 _SPLIT_NAME = re.compile(
     r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[ _-]?(?:set|split|data|images)?"
 )
+
+Tie = tuple[str, str]  # "content" or "group", and which.
 
 
 def split_named(name: str) -> str:
     """The split that a folder or a cell names, such as "val" for Validation_Set, or ""."""
     match = _SPLIT_NAME.fullmatch(name.lower())
     return "".join(match.groups("")) if match else ""
+
+
+def split_in_path(file: str) -> str:
+    """A photo in images/test/ or rust/test/ is a test photo, whatever the layout."""
+    parents = [] if file.startswith("../") else file.split("/")[:-1]
+    return next(filter(None, map(split_named, parents)), "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +36,8 @@ class Request:
     table: str = ""
     file_column: str = ""
     split_column: str = ""
+    folders: Sequence[str] = ()
+    classes: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +50,7 @@ class Sample:
     split: str = ""
 
     @property
-    def ties(self) -> list[tuple[str, str]]:
+    def ties(self) -> list[Tie]:
         """Photos that share one of these must not be on two sides of a split."""
         return [
             tie for tie in (("content", self.sha256), ("group", self.group.casefold())) if tie[1]
@@ -53,3 +65,24 @@ class Index:
     notes: list[str] = dataclasses.field(default_factory=list)
     groups: str = ""  # What data.groups defaults to for this layout.
     generated: bool = False
+    folders: Sequence[Path] = ()  # Where the photos lie, if not all over the root.
+
+    @property
+    def places(self) -> list[Path]:
+        """The folders that hold the photos, where nothing may be written."""
+        tops = (
+            self.root / os.path.dirname(s.file) for s in self.samples if s.file.startswith("../")
+        )
+        return [*(self.folders or [self.root]), *dict.fromkeys(tops)]
+
+    def where(self, keep: Callable[[Sample], bool]) -> "Index":
+        rows = [i for i, sample in enumerate(self.samples) if keep(sample)]
+        columns = {title: [cells[i] for i in rows] for title, cells in self.columns.items()}
+        return dataclasses.replace(self, samples=[self.samples[i] for i in rows], columns=columns)
+
+    def of_classes(self, classes: Collection[str]) -> "Index":
+        kept = self.where(lambda sample: sample.target in classes)
+        if count := len(self.samples) - len(kept.samples):
+            note = f"Left out {count:,} photos of other classes."
+            return dataclasses.replace(kept, notes=[*self.notes, note])
+        return kept

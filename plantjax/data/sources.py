@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from plantjax.data import files, folders, generated, plantvillage, tables, tfds
-from plantjax.data.index import Index, Request, Sample, split_named
-from plantjax.errors import UserError
+from plantjax.data.index import Index, Request, split_in_path, split_named
+from plantjax.errors import UserError, suggestion
+from plantjax.naming import naturally_sorted
 
 # "scheme:name" puts a data set in the cache, from where it is read like any other folder.
 SCHEMES: dict[str, Callable[[str], Path]] = {
@@ -30,6 +31,24 @@ def is_fetched(path: str) -> bool:
 
 
 def read(request: Request) -> Index:
+    index = _listed_folders(request) if request.folders else _by_layout(request)
+    if not request.classes:
+        return index
+    found = naturally_sorted({sample.target for sample in index.samples})
+    for name in set(request.classes).difference(found):
+        raise UserError(
+            f"data.classes names {name}, which the data lacks. {suggestion(name, found)}"
+        )
+    return index.of_classes(set(request.classes))
+
+
+def _listed_folders(request: Request) -> Index:
+    if request.table:
+        raise UserError("data.folders and data.table both give the labels. Set only one.")
+    return folders.read_listed(_locate(request) if request.path else Path.cwd(), request.folders)
+
+
+def _by_layout(request: Request) -> Index:
     root = _locate(request)
     if root.is_file():
         request, root = dataclasses.replace(request, table=str(root)), root.parent
@@ -38,15 +57,8 @@ def read(request: Request) -> Index:
     index = next(filter(None, (layout(root, request) for layout in LAYOUTS.values())))
     samples = index.samples
     if not any(sample.given_split for sample in samples):
-        samples = list(map(_with_split_from_path, samples))
+        samples = [dataclasses.replace(s, given_split=split_in_path(s.file)) for s in samples]
     return dataclasses.replace(index, samples=samples, generated=generated.is_generated(root))
-
-
-def _with_split_from_path(sample: Sample) -> Sample:
-    """A photo in images/test/ or rust/test/ is a test photo, whatever the layout."""
-    parents = [] if sample.file.startswith("../") else sample.file.split("/")[:-1]
-    split = next(filter(None, map(split_named, parents)), "")
-    return dataclasses.replace(sample, given_split=split) if split else sample
 
 
 def _locate(request: Request) -> Path:
@@ -60,7 +72,9 @@ def _locate(request: Request) -> Path:
         return SCHEMES[scheme](name)
     key, path = ("data.path", request.path) if request.path else ("data.table", request.table)
     if not path:
-        raise UserError("No data is given. Add --config.data.path=DIR.")
+        raise UserError(
+            "No data is given. Add --config.data.path=DIR, or --config.data.folders=DIR1,DIR2."
+        )
     location = Path(os.path.abspath(os.path.expanduser(path)))
     if not location.exists():
         raise UserError(f"{key}={path} does not exist. Point it at your photos.")

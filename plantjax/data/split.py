@@ -3,32 +3,50 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from scipy.sparse import coo_array, csgraph
 
-from plantjax.data.index import SPLITS, Sample
+from plantjax.data.index import SPLITS, UNUSED, Sample, Tie
 from plantjax.errors import UserError
 
 Counts = collections.Counter[str]
 
 
-def assign(samples: Sequence[Sample], fractions: Mapping[str, float], seed: int) -> list[Sample]:
-    """Sets every sample's split. `fractions` are shares of all the photos, for val and test."""
+def assign(
+    samples: Sequence[Sample],
+    fractions: Mapping[str, float],
+    seed: int,
+    per_class: Mapping[str, int] | None = None,
+    trained: Collection[str] = (),
+) -> list[Sample]:
+    """Sets every sample's split. Files that an earlier run `trained` on are never held out.
+
+    For val and test, a count `per_class` goes before `fractions`, which are shares of the rest.
+    """
     splits = [sample.given_split or "train" for sample in samples]
+    splits = [
+        UNUSED if split != "train" and sample.file in trained else split
+        for sample, split in zip(samples, splits, strict=True)
+    ]
     if "train" not in splits:
         raise UserError(
             f"The data has the splits {' and '.join(sorted(set(splits)))}, but no training "
             "photos. Add a train split, or point data.path at plain class folders."
         )
-    missing = {split: share for split, share in fractions.items() if share and split not in splits}
-    if missing:
+    counts = {split: n for split, n in (per_class or {}).items() if n and split not in splits}
+    shares = {split: share for split, share in fractions.items() if share and split not in splits}
+    if wanted := _wanted(samples, counts, shares):
         # A training photo that is tied to one of the user's held-out photos stays where it is.
-        units = [unit for unit in _units(samples) if all(splits[i] == "train" for i in unit)]
+        free = [
+            unit
+            for unit in units([sample.ties for sample in samples])
+            if all(splits[i] == "train" and samples[i].file not in trained for i in unit)
+        ]
         # Ordered by content, so that neither names nor the order of listing change the split.
-        units.sort(key=lambda unit: min(_lot(seed, samples[i]) for i in unit))
-        dealer = _Dealer(samples, units, missing)
-        for unit, split in zip(units, dealer.deal(), strict=True):
+        free.sort(key=lambda unit: min(_lot(seed, samples[i]) for i in unit))
+        dealer = _Dealer(samples, free, wanted, len(trained))
+        for unit, split in zip(free, dealer.deal(), strict=True):
             for i in unit:
                 splits[i] = split
     return [dataclasses.replace(s, split=split) for s, split in zip(samples, splits, strict=True)]
@@ -36,38 +54,64 @@ def assign(samples: Sequence[Sample], fractions: Mapping[str, float], seed: int)
 
 def leaked(samples: Sequence[Sample]) -> int:
     """How many photos share a group or their content with one of an earlier split."""
-    sides = ([samples[i].split for i in unit] for unit in _units(samples))
+    used = [sample for sample in samples if sample.split != UNUSED]
+    sides = ([used[i].split for i in unit] for unit in units([sample.ties for sample in used]))
     return sum(len(splits) - splits.count(min(splits, key=SPLITS.index)) for splits in sides)
+
+
+def _wanted(
+    samples: Sequence[Sample], counts: Mapping[str, int], shares: Mapping[str, float]
+) -> dict[str, dict[str, float]]:
+    """How many photos of each class each split should get."""
+    totals, counted = Counts(sample.target for sample in samples), sum(counts.values())
+    available = Counts(s.target for s in samples if s.given_split in ("", "train"))
+    for name, size in available.items():
+        if size <= counted:
+            keys = " and ".join(f"data.{split}_per_class={n}" for split, n in counts.items())
+            raise UserError(
+                f"{keys} would leave {name}, with {size} photos, none to train on. "
+                "Lower that, or set it to 0 to hold out a fraction."
+            )
+    return {
+        split: {
+            name: counts.get(split) or shares[split] * (total - counted)
+            for name, total in totals.items()
+        }
+        for split in SPLITS
+        if split in counts or split in shares
+    }
 
 
 def _lot(seed: int, sample: Sample) -> bytes:
     return hashlib.sha256(f"{seed}:{sample.sha256}".encode()).digest()
 
 
-def _units(samples: Sequence[Sample]) -> list[list[int]]:
-    """Positions of the samples that groups and identical content tie together."""
-    first: dict[tuple[str, str], int] = {}
-    ties = [
-        (i, first.setdefault(tie, i)) for i, sample in enumerate(samples) for tie in sample.ties
-    ]
-    graph = coo_array(([1] * len(ties), tuple(zip(*ties, strict=True))), shape=(len(samples),) * 2)
-    units = collections.defaultdict(list)
+def units(ties: Sequence[Collection[Tie]]) -> list[list[int]]:
+    """From each photo's ties, the positions of those that groups and content hold together."""
+    first: dict[Tie, int] = {}
+    pairs = [(i, first.setdefault(tie, i)) for i, own in enumerate(ties) for tie in own]
+    graph = coo_array(([1] * len(pairs), tuple(zip(*pairs, strict=True))), shape=(len(ties),) * 2)
+    found = collections.defaultdict(list)
     for i, unit in enumerate(csgraph.connected_components(graph, directed=False)[1]):
-        units[unit].append(i)
-    return list(units.values())
+        found[unit].append(i)
+    return list(found.values())
 
 
 class _Dealer:
     """Moves whole units out of training until each split has its share of each class."""
 
     def __init__(
-        self, samples: Sequence[Sample], units: list[list[int]], fractions: Mapping[str, float]
+        self,
+        samples: Sequence[Sample],
+        units: list[list[int]],
+        wanted: Mapping[str, Mapping[str, float]],
+        trained: int,
     ) -> None:
         self._units = [Counts(samples[i].target for i in unit) for unit in units]
         self._places = ["train"] * len(units)
-        self._fractions = fractions
+        self._wanted, self._trained = wanted, trained
         self._totals = Counts(sample.target for sample in samples)
-        self._held = {split: Counts() for split in fractions}
+        self._held = {split: Counts() for split in wanted}
         self._train = Counts(s.target for s in samples if s.given_split in ("", "train"))
         self._reserve = self._train.total() / 2
 
@@ -75,7 +119,7 @@ class _Dealer:
         # First the units that fit within the shares, then any that brings them closer.
         for may_overshoot in (False, True):
             for unit, counts in enumerate(self._units):
-                split = max(self._fractions, key=lambda split: self._gain(unit, split))
+                split = max(self._wanted, key=lambda split: self._gain(unit, split))
                 fits = all(n <= self._lack(split, name) + 0.5 for name, n in counts.items())
                 if (
                     (fits or may_overshoot)
@@ -98,7 +142,7 @@ class _Dealer:
         return self._places
 
     def _lack(self, split: str, name: str) -> float:
-        return self._fractions[split] * self._totals[name] - self._held[split][name]
+        return self._wanted[split][name] - self._held[split][name]
 
     def _gain(self, unit: int, split: str) -> float:
         """How far the unit would lower the split's squared distance from its shares."""
@@ -112,6 +156,13 @@ class _Dealer:
     def _first_spare(self, units: list[int], split: str) -> int:
         for unit in filter(self._can_spare, units):
             return unit
+        if self._trained:
+            raise UserError(
+                f"Too few photos to hold out a {split} split: the run in model.pretrained, or one "
+                f"before it, trained on {self._trained:,} of these {self._totals.total():,} or on "
+                "groups of the same names. Add new photos, give unrelated groups other names, or "
+                "set data.test_fraction=0."
+            )
         raise UserError(
             f"Too few photos to hold out a {split} split: {self._totals.total():,} photos of "
             f"{len(self._totals)} classes form {len(self._units):,} independent groups, and each "

@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 
 from plantjax.errors import UserError
 from plantjax.models import layers
+from plantjax.models.staged import Grid, Staged
 
 
 class Shape(NamedTuple):
@@ -54,7 +55,9 @@ class Stage(nnx.Module):
         return self.norm(nnx.relu(x))
 
 
-class AlexNet(nnx.Module):
+class AlexNet(Staged):
+    grid = Grid(first=31.5, spacing=32)
+
     def __init__(self, *, outputs: int, image_size: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.stages = nnx.List[Stage]()
         channels, side = 3, image_size
@@ -70,11 +73,8 @@ class AlexNet(nnx.Module):
         self.dense2 = layers.dense(4096, 4096, dtype=dtype, rngs=rngs)
         self.head = layers.head(4096, outputs, rngs=rngs)
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        """[B, S, S, 3] -> float32 [B, outputs]."""
-        for stage in self.stages:
-            x = stage(x)
-        x = x.reshape(len(x), -1)
+    def top(self, features: jax.Array) -> jax.Array:
+        x = features.reshape(len(features), -1)
         x = nnx.relu(self.dense1(self.dropout(x)))
         x = nnx.relu(self.dense2(self.dropout(x)))
         return self.head(x)

@@ -9,6 +9,7 @@ from plantjax.models import kernels
 
 HE_FAN_OUT = nnx.initializers.variance_scaling(2, "fan_out", "normal")
 TORCH_DEFAULT = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+GLOROT = nnx.initializers.glorot_uniform()
 
 
 class Conv(nnx.Module):
@@ -31,10 +32,28 @@ class Conv(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(filters)) if bias else None
         self.stride, self.pad, self.dtype = stride, kernel // 2 if pad is None else pad, dtype
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = self.kernel[...].astype(self.dtype)
-        x = kernels.in_use().convolve(x.astype(self.dtype), kernel, self.stride, self.pad)
+    def __call__(self, x: jax.Array, *, pool: int = 1) -> jax.Array:
+        """With `pool`, also a max-pool of that window and stride."""
+        chosen = kernels.in_use()
+        arguments = x.astype(self.dtype), self.kernel[...].astype(self.dtype), self.stride, self.pad
+        if pool == 1:
+            x = chosen.convolve(*arguments)
+        elif chosen.convolve_and_pool:
+            x = chosen.convolve_and_pool(*arguments, pool)
+        else:
+            x = max_pool(chosen.convolve(*arguments), pool, stride=pool)
         return x if self.bias is None else x + self.bias[None, None, None].astype(self.dtype)
+
+
+class Depthwise(nnx.Module):
+    """A filter for each channel, at stride 1, that keeps the side."""
+
+    def __init__(self, channels: int, kernel: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(HE_FAN_OUT(rngs.params(), (kernel, kernel, 1, channels)))
+        self.dtype = dtype
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return kernels.in_use().depthwise(x.astype(self.dtype), self.kernel[...].astype(self.dtype))
 
 
 def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
@@ -49,25 +68,51 @@ def head(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear:
 class BatchNorm(nnx.BatchNorm):
     """Normalises in float32, and hands on the precision that it was given."""
 
+    scale: nnx.Param[jax.Array]
+    bias: nnx.Param[jax.Array]
+
     def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
         # Flax's momentum of 0.99 leaves the statistics far behind the weights in a short run.
         super().__init__(channels, momentum=0.9, dtype=jnp.float32, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
-        return super().__call__(x).astype(x.dtype)
+        wide, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+        mean, var = self.mean[...], self.var[...]
+        if not self.use_running_average:
+            mean = wide.mean(axes)
+            var = jnp.maximum(jnp.square(wide).mean(axes) - jnp.square(mean), 0)
+            for stored, seen in ((self.mean, mean), (self.var, var)):
+                stored[...] += (1 - self.momentum) * (jax.lax.stop_gradient(seen) - stored[...])
+        # One product and one sum for each pixel. Flax centres first, and keeps that copy.
+        factor = self.scale[...] * jax.lax.rsqrt(var + self.epsilon)
+        offset = self.bias[...] - mean * factor
+        return (wide * jnp.expand_dims(factor, axes) + jnp.expand_dims(offset, axes)).astype(
+            x.dtype
+        )
 
 
 class ConvNorm(nnx.Module):
-    """A convolution, then BatchNorm."""
+    """A convolution, BatchNorm, and a ReLU if asked for."""
 
     def __init__(
-        self, inputs: int, filters: int, kernel: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
+        self,
+        inputs: int,
+        filters: int,
+        kernel: int,
+        stride: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        *,
+        pad: int | None = None,
+        relu: bool = False,
     ) -> None:
-        self.conv = Conv(inputs, filters, kernel, stride=stride, dtype=dtype, rngs=rngs)
+        self.conv = Conv(inputs, filters, kernel, stride=stride, pad=pad, dtype=dtype, rngs=rngs)
         self.norm = BatchNorm(filters, rngs=rngs)
+        self.relu = relu
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self.norm(self.conv(x))
+        x = self.norm(self.conv(x))
+        return nnx.relu(x) if self.relu else x
 
 
 def max_pool(x: jax.Array, window: int, *, stride: int, pad: int = 0) -> jax.Array:

@@ -1,8 +1,11 @@
 """An NNX model as pure functions of named arrays, split once so that no step walks the module."""
 
+import copy
 import functools
+import inspect
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.extend.core
@@ -10,13 +13,23 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from plantjax.errors import UserError
 from plantjax.models import MODELS, kernels
 from plantjax.models.kernels import STOCK, Kernels
+from plantjax.models.staged import LINEAR, HeadDesign, Staged
+
+FREEZES = ("none", "1", "2", "3", "4", "backbone")
 
 
 class Weights(NamedTuple):
     params: dict[str, jax.Array]
     statistics: dict[str, jax.Array]  # State that gradients do not train: BatchNorm's.
+
+    def by_name(self) -> dict[str, jax.Array]:
+        return self.params | self.statistics
+
+    def replaced(self, arrays: Mapping[str, Any]) -> "Weights":
+        return Weights(*({name: arrays.get(name, old) for name, old in p.items()} for p in self))
 
 
 class Network:
@@ -28,46 +41,104 @@ class Network:
         image_size: int,
         dtype: DTypeLike,
         kernels: Kernels = STOCK,
+        head: HeadDesign = LINEAR,
+        freeze: str = "none",
     ) -> None:
         self.kernels = kernels
         self._image_size = image_size
         self._build = lambda key: MODELS[name](
-            outputs=outputs, image_size=image_size, dtype=dtype, rngs=nnx.Rngs(key)
+            outputs=outputs,
+            image_size=image_size,
+            dtype=dtype,
+            rngs=nnx.Rngs(key),
+            **_head_argument(name, head),
         )
-        model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        self.is_staged = isinstance(model, Staged)
+        self.grid = model.grid if self.is_staged else None
+        self._only_averages = self.is_staged and model.only_averages
+        self.shapes = _weights(model)
+        self._takes_features = False
+
+        frozen = _frozen_stages(name, model, freeze)
+        self.is_backbone_frozen = bool(frozen) and frozen == model.backbone()
+        prefixes = tuple(f"{_name(at)}." for at, part in nnx.iter_modules(model) if part in frozen)
+        self.frozen = {name for name in self.shapes.by_name() if name.startswith(prefixes)}
         model.train()
+        for stage in frozen:
+            stage.eval()  # BatchNorm then uses its stored statistics, and keeps them.
         self._training_graph, state = nnx.split(model)
         model.eval()
         self._inference_graph = nnx.graphdef(model)
         self._variables = list(nnx.to_flat_state(state))
-        self.shapes = _weights(model)
+
+    def top(self) -> Self:
+        """The same network, taking the backbone's features in place of images."""
+        top = copy.copy(self)
+        top._takes_features = True
+        return top
 
     def init(self, key: jax.Array) -> Weights:
         return _weights(self._build(key))
 
+    def trained(self, weights: Weights) -> dict[str, jax.Array]:
+        """The parameters that are not frozen."""
+        return {name: param for name, param in weights.params.items() if name not in self.frozen}
+
     def train(self, weights: Weights, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Weights]:
         """Outputs for inputs [B, S, S, 3], and the weights with their statistics updated."""
         model = self._merge(self._training_graph, weights, key)
-        return _call(model, x, self.kernels), _weights(model)
+        return self._call(model, x, self.kernels), _weights(model)
 
     def infer(self, weights: Weights, x: jax.Array) -> jax.Array:
         """Outputs for inputs [B, S, S, 3], with stored statistics and no dropout."""
         return self._infer(self.kernels, weights, x)
 
+    def features(self, weights: Weights, x: jax.Array) -> jax.Array:
+        """What the backbone makes of inputs, in inference: [B, S, S, 3] -> [B, h, w, C]."""
+        with kernels.using(self.kernels):
+            for stage in self._merge(self._inference_graph, weights, jax.random.key(0)).backbone():
+                x = stage(x)
+        return x
+
+    def condensed(self, weights: Weights, x: jax.Array) -> jax.Array:
+        """As little of the features as gives the same outputs: float32 [B, h or 1, w or 1, C]."""
+        features = self.features(weights, x).astype(jnp.float32)
+        return features.mean(axis=(1, 2), keepdims=True) if self._only_averages else features
+
+    def grad_cam(self, weights: Weights, features: jax.Array, evidence: jax.Array) -> jax.Array:
+        """Each cell's share in a weighted sum of outputs: [B, h, w, C], [B, K] -> [B, h, w].
+
+        Under a pooled linear head this is the class activation map itself (Selvaraju et al. 2017).
+        """
+        _, pull_back = jax.vjp(functools.partial(self.top().infer, weights), features)
+        (gradient,) = pull_back(evidence)
+        return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
+
     def parameter_count(self) -> int:
         return sum(param.size for param in self.shapes.params.values())
 
+    def trained_count(self) -> int:
+        return sum(param.size for param in self.trained(self.shapes).values())
+
+    def example(self) -> jax.ShapeDtypeStruct:
+        """The inputs of one image."""
+        return jax.ShapeDtypeStruct((1, self._image_size, self._image_size, 3), jnp.float32)
+
     def training_flops(self) -> int:
         """Per image, with direct convolutions, counting the backward pass as two forward passes."""
-        image = jax.ShapeDtypeStruct((1, self._image_size, self._image_size, 3), jnp.float32)
         forward = functools.partial(self._infer, STOCK)
-        return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, image).jaxpr)
+        return 3 * product_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
 
     def _infer(self, chosen: Kernels, weights: Weights, x: jax.Array) -> jax.Array:
-        return _call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, chosen)
+        return self._call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, chosen)
+
+    def _call(self, model: Any, x: jax.Array, chosen: Kernels) -> jax.Array:
+        with kernels.using(chosen):
+            return (model.top(x) if self._takes_features else model(x)).astype(jnp.float32)
 
     def _merge(self, graph: nnx.GraphDef, weights: Weights, key: jax.Array) -> Any:
-        arrays = weights.params | weights.statistics
+        arrays = weights.by_name()
         state = {}
         for i, (path, variable) in enumerate(self._variables):
             # Random streams start afresh from `key`: randomness is derived, never carried.
@@ -81,9 +152,30 @@ class Network:
         return nnx.merge(graph, nnx.from_flat_state(state))
 
 
-def _call(model: Any, x: jax.Array, chosen: Kernels) -> jax.Array:
-    with kernels.using(chosen):
-        return model(x).astype(jnp.float32)
+def _head_argument(name: str, head: HeadDesign) -> dict[str, HeadDesign]:
+    if head == LINEAR:
+        return {}
+    build: Any = getattr(MODELS[name], "func", MODELS[name])  # Within any partial.
+    takes = build.__init__ if inspect.isclass(build) else build
+    if "head" not in inspect.signature(takes).parameters:
+        raise UserError(
+            f"{name} has a head of its own. Set model.pooling=mean, model.hidden='' and "
+            "model.dropout=0, which leave it as it is."
+        )
+    return {"head": head}
+
+
+def _frozen_stages(name: str, model: Any, freeze: str) -> list[nnx.Module]:
+    if freeze == "none":
+        return []
+    if not isinstance(model, Staged):
+        raise UserError(f"model.freeze needs stages. Derive {name} from models.staged.Staged.")
+    stages = model.backbone()
+    if freeze == "backbone":
+        return stages
+    if int(freeze) > len(stages):
+        raise UserError(f"model.freeze={freeze}, but {name} has {len(stages)} stages.")
+    return stages[: int(freeze)]
 
 
 def _name(path: tuple[Any, ...]) -> str:
@@ -100,9 +192,9 @@ def _weights(model: nnx.Module) -> Weights:
     )
 
 
-def _product_flops(program: Any) -> int:
+def product_flops(program: Any) -> int:
     """Operations in a jaxpr's convolutions and matrix products."""
-    flops = sum(map(_product_flops, jax.extend.core.subjaxprs(program)))
+    flops = sum(map(product_flops, jax.extend.core.subjaxprs(program)))
     for equation in program.eqns:
         if equation.primitive.name == "conv_general_dilated":
             kernel = equation.invars[1].aval.shape

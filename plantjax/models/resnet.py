@@ -1,5 +1,6 @@
 """ResNet (He et al. 2016), with a bottleneck's stride on its 3x3 convolution."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -7,6 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import layers
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 
 # A block's convolutions as (filters, kernel, stride), from its stage's width and its stride.
 Design = Callable[[int, int], list[tuple[int, int, int]]]
@@ -42,7 +44,14 @@ class Block(nnx.Module):
         return nnx.relu(last(x) + shortcut)
 
 
-class ResNet(nnx.Module):
+class Stem(layers.ConvNorm):
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return layers.max_pool(super().__call__(x), 3, stride=2, pad=1)
+
+
+class ResNet(Staged):
+    grid = Grid(first=0.5, spacing=32)
+
     def __init__(
         self,
         design: Design,
@@ -52,9 +61,10 @@ class ResNet(nnx.Module):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
+        head: HeadDesign = LINEAR,
     ) -> None:
         channels = 64
-        self.stem = layers.ConvNorm(3, channels, 7, 2, dtype, rngs)
+        self.stem = Stem(3, channels, 7, 2, dtype, rngs, relu=True)
         self.stages = nnx.List[nnx.Sequential]()
         for stage, depth in enumerate(depths):
             blocks = []
@@ -63,11 +73,8 @@ class ResNet(nnx.Module):
                 blocks.append(Block(channels, design, 64 * 2**stage, stride, dtype, rngs))
                 channels = blocks[-1].channels
             self.stages.append(nnx.Sequential(*blocks))
-        self.head = layers.head(channels, outputs, rngs=rngs)
+        side = math.ceil(image_size / 32)
+        self.head = Head(head, side, channels, outputs, dtype=dtype, rngs=rngs)
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        """[B, S, S, 3] -> float32 [B, outputs]."""
-        x = layers.max_pool(nnx.relu(self.stem(x)), 3, stride=2, pad=1)
-        for stage in self.stages:
-            x = stage(x)
-        return self.head(layers.global_mean(x))
+    def backbone(self) -> list[nnx.Module]:
+        return [self.stem, *self.stages]

@@ -40,14 +40,21 @@ def write(
         plan=plan,
         result=result,
         counts=data.counts(),
+        pretrained=folder.read_manifest().pretrained.get("name"),
         notes=data.notes(),
         curves=curves.draw(history, result["best_epoch"]),
         split=split,
-        exhibits=plan.task.exhibits(shown.outputs, shown.targets),
+        exhibits=plan.task.at_temperature(result["temperature"]).exhibits(
+            shown.outputs, shown.targets
+        ),
         samples=shown.samples,
-        thumbnail=lambda sample: pictures.thumbnail(data.photos[sample.file].path),
+        has_maps=any(shown.activations),
+        thumbnails=lambda i: pictures.thumbnails(
+            data.photos[shown.samples[i].file].path, shown.activations[i]
+        ),
+        reliability_plot=curves.reliability,
         census=plan.task.census(data.targets()),
-        augmented=pictures.augmented_samples(plan, data),
+        training_samples=pictures.training_samples(plan, data),
         settings=flatten_dict(dataclasses.asdict(plan.config), sep="."),
     )
     with storage.replacing(folder.report) as file:

@@ -1,7 +1,11 @@
-"""Loss, the selecting metric and the learning rate, by epoch."""
+"""The report's plots, each an SVG data URI."""
 
 import io
+from typing import Any
 
+import numpy as np
+
+from plantjax.exhibits import Reliability
 from plantjax.history import History
 from plantjax.report.pictures import data_uri
 
@@ -9,22 +13,19 @@ _COLOURS = {"train": "#8a9491", "val": "#1b7f4b"}
 
 
 def draw(history: History, best_epoch: int) -> dict[str, str]:
-    """An SVG data URI for each curve, by title."""
-    metric = history.task.selecting_metric
+    """Loss, the main metrics and the learning rate by epoch, by title."""
     panels = {
         name: {part: [epoch[part][name] for epoch in history.epochs] for part in _COLOURS}
-        for name in ("loss", metric)
+        for name in history.shown_metrics
     }
     panels["learning rate"] = {"train": [epoch["learning_rate"] for epoch in history.epochs]}
     return {title: _panel(title, lines, best_epoch) for title, lines in panels.items()}
 
 
 def _panel(title: str, lines: dict[str, list[float]], best_epoch: int) -> str:
-    from matplotlib.figure import Figure  # Slow to import, and not needed before the end.
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(4.2, 3), layout="constrained")
-    axes = figure.subplots()
+    axes = _axes()
     for part, points in lines.items():
         marker = "o" if len(points) <= 30 else ""
         epochs = range(1, len(points) + 1)
@@ -35,8 +36,33 @@ def _panel(title: str, lines: dict[str, list[float]], best_epoch: int) -> str:
     axes.set(title=title, xlabel="epoch")
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return _svg(axes)
+
+
+def reliability(exhibit: Reliability) -> str:
+    axes = _axes(height=4.2)
+    axes.plot([0, 1], [0, 1], color="black", linewidth=0.6)
+    colours = list(_COLOURS.values())[-len(exhibit.curves) :]
+    for (label, bins), colour in zip(exhibit.curves.items(), colours, strict=True):
+        confidence, accuracy, photos = bins.T
+        areas = 8 + 300 * photos / np.sum(photos)
+        axes.scatter(confidence, accuracy, areas, colour, alpha=0.7, clip_on=False)
+        axes.plot(confidence, accuracy, color=colour, linewidth=1, label=label)
+    axes.set(xlabel="confidence", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1))
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1.04))
+    return _svg(axes)
+
+
+def _axes(height: float = 3) -> Any:
+    from matplotlib.figure import Figure  # Slow to import, and not needed before the end.
+
+    return Figure(figsize=(4.2, height), layout="constrained").subplots()
+
+
+def _svg(axes: Any) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.figure.savefig(svg, format="svg", metadata=metadata)
     return data_uri("image/svg+xml", svg.getvalue())

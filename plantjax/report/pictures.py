@@ -1,6 +1,7 @@
 """Photos for the report, small enough to embed."""
 
 import base64
+import functools
 import io
 from pathlib import Path
 
@@ -8,32 +9,38 @@ import jax
 import numpy as np
 from PIL import Image
 
-from plantjax.data import cache, decode
+from plantjax import activation_maps, feed, step
+from plantjax.activation_maps import ActivationMap
+from plantjax.data import decode
 from plantjax.data.index import Sample
 from plantjax.dataset import Dataset
 from plantjax.plan import Plan
 
 _SIDE = 224
-_AUGMENTED_SHOWN = 24
+_SAMPLES_SHOWN = 24
 
 
 def data_uri(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(path: Path) -> str:
-    return _embedded(decode.with_short_side(path, _SIDE))
+def thumbnails(path: Path, activations: ActivationMap | None) -> list[str]:
+    """The photo, and beside it any activation map."""
+    if not activations:
+        return [_embedded(decode.with_short_side(path, _SIDE))]
+    photo, heat = activations.on(path, (_SIDE, _SIDE))
+    return [_embedded(photo), _embedded(activation_maps.overlay(photo, heat))]
 
 
-def augmented_samples(plan: Plan, data: Dataset) -> list[tuple[Sample, str]]:
+def training_samples(plan: Plan, data: Dataset) -> list[tuple[Sample, str]]:
     """Training photos as the model sees them, spread evenly over the list."""
     samples = data.part("train")
-    arrays = cache.whole_photos(data.part_photos("train"), plan.canvas)
-    rows = np.linspace(0, len(samples) - 1, _AUGMENTED_SHOWN).astype(np.int32)
+    rows = np.linspace(0, len(samples) - 1, _SAMPLES_SHOWN).astype(np.int32)
+    batch = feed.gather(plan.training_photos(data.part_photos("train")), {"rows": rows})
     inputs = jax.jit(
-        lambda *batch: plan.augmenter(jax.random.key(0), *batch),
+        functools.partial(step.model_inputs, plan.augmenter),
         compiler_options=dict(plan.network.kernels.compiler_options),
-    )(np.arange(len(rows)), arrays["images"][rows], arrays["extents"][rows])
+    )(batch | {"positions": np.arange(len(rows)), "targets": None}, 0, 0)["inputs"]
     preprocessing = plan.augmenter.preprocessing
     rgb = np.asarray(inputs) * np.array(preprocessing.std) + np.array(preprocessing.mean)
     pixels = (255 * rgb.clip(0, 1)).round().astype(np.uint8)

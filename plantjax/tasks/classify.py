@@ -2,10 +2,11 @@
 
 import collections
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import scipy.special
@@ -13,15 +14,17 @@ import scipy.special
 from plantjax.errors import UserError, listing
 from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
 from plantjax.naming import naturally_sorted
-from plantjax.tasks.task import Metrics, Sums, Task
+from plantjax.tasks import calibration
+from plantjax.tasks.task import Metrics, Objective, Sums, Task
 
 _MISTAKES_SHOWN = 24
+_RIGHT_SHOWN = 12
 
 
 class Classify(Task):
     target_columns = ("label", "labels", "class", "class name", "category", "disease", "species")
     prediction_columns = ("label", "confidence")
-    selecting_metric = "accuracy"
+    metric_signs: ClassVar = {"accuracy": 1, "macro_f1": 1, "loss": -1}
 
     @classmethod
     def from_targets(cls, targets: Mapping[str, Sequence[str]]) -> Self:
@@ -56,6 +59,22 @@ class Classify(Task):
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
+    def objective(
+        self, training_targets: Sequence[str], label_smoothing: float, class_weighting: float
+    ) -> Objective:
+        sizes = np.bincount(self.encode(training_targets))
+        weights = sizes ** -float(class_weighting)
+        weights /= np.average(weights, weights=sizes)  # So that the rate keeps its meaning.
+
+        def objective(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+            labels = jax.nn.one_hot(targets, self.outputs)
+            losses = optax.softmax_cross_entropy(
+                outputs, optax.smooth_labels(labels, label_smoothing)
+            )
+            return losses * jnp.float32(weights)[targets] if class_weighting else losses
+
+        return objective
+
     def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
         true = jax.nn.one_hot(targets, self.outputs)
         predicted = jax.nn.one_hot(outputs.argmax(axis=1), self.outputs)
@@ -69,20 +88,28 @@ class Classify(Task):
             "macro_f1": float(f1[true + predicted > 0].mean()),
         }
 
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        return metrics[self.selecting_metric], -metrics["loss"]  # Small sets often tie.
+    def fit_temperature(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        return calibration.fit_temperature(outputs, targets)
 
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         """Logits whose softmax is the mean of the views' probabilities."""
         return np.logaddexp.reduce(scipy.special.log_softmax(outputs, axis=1), axis=0)
 
     def decode(self, output: np.ndarray) -> dict[str, Any]:
-        probabilities = scipy.special.softmax(output.astype(np.float64))
+        probabilities = calibration.probabilities(output, self.temperature)
         return {
             "label": self.classes[output.argmax()],
             "confidence": round(float(probabilities.max()), 6),
             "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
         }
+
+    def caption(self, output: np.ndarray, truth: str) -> list[str]:
+        called = "called {label} ({confidence:.0%})".format_map(self.decode(output))
+        return [f"is {truth}", called] if truth else [called]
+
+    def evidence(self, output: np.ndarray) -> np.ndarray:
+        """The predicted class over the mean of all: what lifts them alike decides nothing."""
+        return (np.arange(self.outputs) == output.argmax()) - np.float32(1 / self.outputs)
 
     @property
     def submission_columns(self) -> list[str]:
@@ -102,7 +129,8 @@ class Classify(Task):
         return [
             Confusion("Confusion matrix", self.classes, counts),
             self._class_scores(counts),
-            self._mistakes(outputs, targets),
+            calibration.reliability(outputs, targets, self.temperature),
+            *self._galleries(outputs, targets),
         ]
 
     def _class_scores(self, counts: np.ndarray) -> Table:
@@ -116,18 +144,23 @@ class Classify(Task):
         rows = list(zip(self.classes, *(column.tolist() for column in columns), strict=True))
         return Table("Scores per class", ("class", "photos", "precision", "recall", "F1"), rows)
 
-    def _mistakes(self, outputs: np.ndarray, targets: np.ndarray) -> Gallery:
-        confidence = scipy.special.softmax(outputs.astype(np.float64), axis=1).max(axis=1)
-        wrong = np.flatnonzero(outputs.argmax(axis=1) != targets)
-        worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:_MISTAKES_SHOWN]
-        captions: dict[int, Sequence[str]] = {
-            int(i): (
-                f"is {self.classes[targets[i]]}",
-                f"called {self.classes[outputs[i].argmax()]} ({confidence[i]:.0%})",
-            )
-            for i in worst
-        }
-        return Gallery("Most confident mistakes", captions, if_empty="No mistakes.")
+    def _galleries(self, outputs: np.ndarray, targets: np.ndarray) -> list[Gallery]:
+        confidence = calibration.probabilities(outputs, self.temperature).max(axis=1)
+        surest_first = np.argsort(-confidence, kind="stable")
+        is_right = (outputs.argmax(axis=1) == targets)[surest_first]
+        right = surest_first[is_right]
+        # The classes take turns, each with its photos in the data's order: a fair sample.
+        by_class = (np.sort(right[targets[right] == number]) for number in range(self.outputs))
+        in_turn = [i for turn in itertools.zip_longest(*by_class) for i in turn if i is not None]
+
+        def captions(shown: Iterable[int]) -> dict[int, Sequence[str]]:
+            return {int(i): self.caption(outputs[i], self.classes[targets[i]]) for i in shown}
+
+        wrong = surest_first[~is_right][:_MISTAKES_SHOWN]
+        return [
+            Gallery("Most confident mistakes", captions(wrong), if_empty="No mistakes."),
+            Gallery("Right answers", captions(in_turn[:_RIGHT_SHOWN]), if_empty="None."),
+        ]
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """What the loop, the scoring and the report need to know of a task."""
 
 import abc
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import chex
@@ -13,6 +14,7 @@ from plantjax.exhibits import Exhibit
 
 Sums = dict[str, Any]  # Arrays that merge by addition, over batches and over devices.
 Metrics = dict[str, float]
+Objective = Callable[[jax.Array, jax.Array], jax.Array]  # Like `Task.loss`.
 
 
 class Task(abc.ABC):
@@ -20,7 +22,8 @@ class Task(abc.ABC):
 
     target_columns: ClassVar[tuple[str, ...]]  # Table columns that hold targets, best first.
     prediction_columns: ClassVar[tuple[str, ...]]
-    selecting_metric: ClassVar[str]
+    metric_signs: ClassVar[Mapping[str, int]]  # 1 where more is better. The first one selects.
+    temperature = 1.0
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
@@ -41,7 +44,13 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        """Per image: float32 [B]."""
+        """Per image, as it is reported: float32 [B]."""
+
+    @abc.abstractmethod
+    def objective(
+        self, training_targets: Sequence[str], label_smoothing: float, class_weighting: float
+    ) -> Objective:
+        """What training minimises. With both options 0, that is `loss`."""
 
     @abc.abstractmethod
     def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
@@ -52,16 +61,20 @@ class Task(abc.ABC):
         """Metrics from summed tallies."""
 
     @abc.abstractmethod
-    def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        """Sorts better validation metrics later."""
-
-    @abc.abstractmethod
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         """One output from those of a photo's views: [V, ...] -> [...]."""
 
     @abc.abstractmethod
     def decode(self, output: np.ndarray) -> dict[str, Any]:
         """One photo's output as `prediction_columns`, and anything else useful from Python."""
+
+    @abc.abstractmethod
+    def caption(self, output: np.ndarray, truth: str) -> list[str]:
+        """A line for the truth, unless that is empty, and one for the prediction."""
+
+    @abc.abstractmethod
+    def evidence(self, output: np.ndarray) -> np.ndarray:
+        """Weights, shaped like `output`, for the sum of outputs that an activation map explains."""
 
     @property
     @abc.abstractmethod
@@ -79,6 +92,15 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def exhibits(self, outputs: np.ndarray, targets: np.ndarray) -> list[Exhibit]:
         """Where the model is right and wrong."""
+
+    def fit_temperature(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        """From validation outputs, for a task whose predictions have a confidence."""
+        return 1.0
+
+    def at_temperature(self, temperature: float) -> Self:
+        task = copy.copy(self)
+        task.temperature = temperature
+        return task
 
     def sums(self, outputs: jax.Array, targets: jax.Array, weight: jax.Array) -> Sums:
         """Sums over a batch in which padding rows have `weight` [B] 0."""

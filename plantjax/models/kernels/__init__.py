@@ -7,20 +7,25 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
-from plantjax.models.kernels import convolution, pooling, stock
+from plantjax.models.kernels import convolution, depthwise, pooled, pooling, stock
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kernels:
     convolve: Callable[[jax.Array, jax.Array, int, int], jax.Array]
+    depthwise: Callable[[jax.Array, jax.Array], jax.Array]
     max_pool: Callable[[jax.Array, int, int, int], jax.Array]
+    # A faster form of a convolution and then a pool whose windows do not overlap, if there is one.
+    convolve_and_pool: Callable[[jax.Array, jax.Array, int, int, int], jax.Array] | None
     compiler_options: Mapping[str, str | bool | int]  # For any program that uses them.
 
 
-STOCK = Kernels(stock.convolve, stock.max_pool, {})
+STOCK = Kernels(stock.convolve, stock.depthwise, stock.max_pool, None, {})
 FOR_CPU = Kernels(
     convolution.convolve,
+    depthwise.convolve,
     pooling.max_pool,
+    pooled.convolve,
     # In jax 0.10 this pass drops barriers before fusion, which makes the kernels ten times slower.
     {"xla_disable_hlo_passes": "cse_barrier_expander"},
 )
@@ -42,4 +47,4 @@ def using(kernels: Kernels) -> Iterator[None]:
 def deterministic(kernels: Kernels) -> Kernels:
     """Kernels that repeat exactly on a GPU, where XLA's max-pool gradient adds in any order."""
     options = {**kernels.compiler_options, "xla_gpu_deterministic_ops": True}
-    return Kernels(kernels.convolve, pooling.max_pool, options)
+    return dataclasses.replace(kernels, max_pool=pooling.max_pool, compiler_options=options)

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from plantjax.models.kernels import stock, winograd
-from plantjax.models.kernels.windows import framed, stored, taps
+from plantjax.models.kernels.windows import VECTOR_WIDTH, framed, stored, taps
 
 # With less, the transforms cost more than Winograd saves.
 _LEAST_CHANNELS = 32
 _LEAST_OUTPUT_PIXELS = 512
-_VECTOR_WIDTH = 16
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))  # Traced once for all layers of one shape.
@@ -22,6 +21,9 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Arra
     size = [(length + 2 * pad - side) // stride + 1 for length in x.shape[1:3]]
     if x.dtype != jnp.float32:  # Winograd needs the digits.
         return stock.convolve(x, kernel, stride, pad)
+    if side == 1 and not pad:
+        pixels = stored(stored(x[:, ::stride, ::stride]).reshape(-1, channels))
+        return stored(stored(pixels @ kernel[0, 0]).reshape(len(x), *size, filters))
     folded_side = math.ceil(side / stride)
     if (
         3 <= folded_side <= winograd.LARGEST_KERNEL
@@ -69,7 +71,7 @@ def _backward(
 def _patches(x: jax.Array, side: int, stride: int) -> list[jax.Array]:
     """What the kernel's elements meet, in their order, in pieces [elements, B * H' * W']."""
     channels = x.shape[-1]
-    if channels >= _VECTOR_WIDTH:
+    if channels >= VECTOR_WIDTH:
         places = (tap for row in taps(x, 1, side, stride) for tap in taps(row, 2, side, stride))
         return [stored(place).reshape(-1, channels).T for place in places]
     # Too few channels to fill a vector, as in RGB: run along the image's rows instead.

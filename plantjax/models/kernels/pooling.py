@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,12 @@ def _pool(x: jax.Array, axis: int, length: int, window: int, stride: int) -> jax
 def _forward(
     x: jax.Array, axis: int, length: int, window: int, stride: int
 ) -> tuple[jax.Array, jax.Array]:
-    best, *others = taps(x, axis, window, stride)
+    return contest(taps(x, axis, window, stride))
+
+
+def contest(candidates: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """Element by element, the largest, and as uint8 the position of the first that has it."""
+    best, *others = candidates
     winner = jnp.zeros(best.shape, jnp.uint8)
     for offset, other in enumerate(others, 1):
         winner, best = jnp.where(other > best, offset, winner), jnp.maximum(best, other)

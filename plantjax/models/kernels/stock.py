@@ -4,11 +4,19 @@ import jax
 from flax import nnx
 from jax import lax
 
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(
-        x, kernel, (stride,) * 2, [(pad, pad)] * 2, dimension_numbers=layout
+        x, kernel, (stride,) * 2, [(pad, pad)] * 2, dimension_numbers=_LAYOUT
+    )
+
+
+def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """[B, H, W, C], [R, R, 1, C] -> [B, H, W, C]."""
+    return lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=_LAYOUT, feature_group_count=x.shape[-1]
     )
 
 

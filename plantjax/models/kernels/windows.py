@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+VECTOR_WIDTH = 16  # Floats.
+
 stored = lax.optimization_barrier  # Has the array computed once and whole, not fused onwards.
 
 

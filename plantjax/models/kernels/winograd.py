@@ -17,6 +17,7 @@ from plantjax.models.kernels.windows import framed, interleaved, shifted, stored
 
 # Where the polynomials are evaluated, besides infinity. More points would lose too many digits.
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
+LARGEST_TILE = len(_POINTS) + 1
 LARGEST_KERNEL = 5
 
 
@@ -32,15 +33,21 @@ def _transforms(size: Sequence[int], kernel: int) -> _Transforms:
     def products(tile: int) -> int:
         return (tile + kernel - 1) ** 2 * math.prod(math.ceil(side / tile) for side in size)
 
-    tile = min(range(kernel - 1, min(len(_POINTS) + 2 - kernel, 5) + 1), key=products)
+    tile = min(range(kernel - 1, min(LARGEST_TILE + 1 - kernel, 5) + 1), key=products)
+    inputs, by_kernel, outputs = matrices(tile, kernel)
+    return _Transforms(inputs, np.kron(by_kernel, by_kernel), outputs)
+
+
+def matrices(tile: int, kernel: int) -> list[np.ndarray]:
+    """Along one axis, the transforms of inputs [N, N], kernel [N, R] and outputs [N, T]."""
     side = tile + kernel - 1
 
     def powers(count: int) -> np.ndarray:
         finite = np.vander(_POINTS[: side - 1], count, increasing=True)
         return np.vstack([finite, np.eye(count)[-1]])
 
-    matrices = np.linalg.inv(powers(side)).T, np.kron(powers(kernel), powers(kernel)), powers(tile)
-    return _Transforms(*(matrix.astype(np.float32) for matrix in matrices))
+    exact = np.linalg.inv(powers(side)).T, powers(kernel), powers(tile)
+    return [matrix.astype(np.float32) for matrix in exact]
 
 
 def convolve(x: jax.Array, kernel: jax.Array, pad: int) -> jax.Array:
@@ -88,26 +95,26 @@ _convolve.defvjp(_forward, _backward)
 
 def _split(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
     """Cuts out tiles and transforms them: [B, H, W, C] -> [N, N, B, tiles down, across, C]."""
-    down = _mixed(matrix, taps(stored(x), 1, matrix.shape[1], tile), 0)
-    return stored(_mixed(matrix, taps(stored(down), 3, matrix.shape[1], tile), 1))
+    down = mixed(matrix, taps(stored(x), 1, matrix.shape[1], tile), 0)
+    return stored(mixed(matrix, taps(stored(down), 3, matrix.shape[1], tile), 1))
 
 
 def _join(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
     """The transpose of `_split`."""
-    across = _overlaid(matrix.T, jnp.unstack(stored(x), axis=1), 3, tile)
-    return _overlaid(matrix.T, jnp.unstack(across), 1, tile)
+    across = overlaid(matrix.T, jnp.unstack(stored(x), axis=1), 3, tile)
+    return overlaid(matrix.T, jnp.unstack(across), 1, tile)
 
 
-def _overlaid(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int, tile: int) -> jax.Array:
+def overlaid(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int, tile: int) -> jax.Array:
     """Mixes `parts` into tiles, and lays those along `axis`, summed where they overlap."""
     if len(matrix) > tile:  # A tile's end lies on the start of the next.
         end = np.pad(matrix[tile:], ((0, 2 * tile - len(matrix)), (0, 0)))
         matrix, count = np.hstack([matrix[:tile], end]), parts[0].shape[axis] + 1
         parts = [shifted(part, axis, lag, count) for lag in (0, 1) for part in parts]
-    return interleaved(_mixed(matrix, parts, axis + 1), axis)
+    return interleaved(mixed(matrix, parts, axis + 1), axis)
 
 
-def _mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
+def mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
     """A weighted sum of `parts` for each row of `matrix`, along a new `axis`."""
     shape = [-1 if i == axis else 1 for i in range(parts[0].ndim + 1)]
     pairs = zip(matrix.T, parts, strict=True)

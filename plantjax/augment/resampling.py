@@ -1,0 +1,98 @@
+"""The one resampling that crop, scale, flips and rotation share: bilinear and antialiased."""
+
+import functools
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+
+from plantjax.augment.geometry import Window
+
+_stored = jax.lax.optimization_barrier  # Or XLA computes it again for each tap that follows.
+
+
+def resample(canvas: jax.Array, window: Window, size: int) -> jax.Array:
+    """uint8 [H, W, 3] -> float32 [S, S, 3]."""
+    return (_upright if window.angle is None else _turned)(canvas, window, size)
+
+
+def _upright(canvas: jax.Array, window: Window, size: int) -> jax.Array:
+    """One axis at a time. As two dense matrix products, nearly all the work would be on zeros."""
+    strides = (window.stop - window.start) / size
+    down, across = (
+        _taps(
+            window.start[axis] + strides[axis] * (jnp.arange(size) + 0.5),
+            jnp.abs(strides[axis]),
+            window.extent[axis],
+            canvas.shape[axis],
+            canvas.shape[axis] / size,
+        )
+        for axis in (0, 1)
+    )
+    height, width, _ = canvas.shape
+    rows = _filtered(canvas.reshape(height, -1), 0, *down).reshape(size, width, -1)
+    return _filtered(rows, 1, *across)
+
+
+def sample_points(window: Window, size: int) -> tuple[jax.Array, jax.Array]:
+    """Where each output pixel lies in the photo, float32 [2, S, S], and how far apart, [2]."""
+    angle = 0.0 if window.angle is None else window.angle
+    turn = jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]])
+    steps = turn * ((window.stop - window.start) / size)[None]
+    offsets = jnp.arange(size) + 0.5 - size / 2
+    centre = (window.start + window.stop) / 2
+    points = [
+        centre[axis] + steps[axis, 0] * offsets[:, None] + steps[axis, 1] * offsets[None]
+        for axis in (0, 1)
+    ]
+    return jnp.stack(points), jnp.linalg.norm(steps, axis=1)
+
+
+def _turned(canvas: jax.Array, window: Window, size: int) -> jax.Array:
+    """Each output pixel gathers the square of pixels under its filter."""
+    (height, width, _), (points, strides) = canvas.shape, _stored(sample_points(window, size))
+    down, across = (
+        _stored(
+            _taps(points[axis], strides[axis], window.extent[axis], n, max(height, width) / size)
+        )
+        for axis, n in enumerate((height, width))
+    )
+    # A pixel's channels as one number, so that one gather fetches them all.
+    red, green, blue = (canvas[..., channel].astype(jnp.int32) for channel in range(3))
+    packed = _stored((red | green << 8 | blue << 16).reshape(-1))
+    shifts = 8 * jnp.arange(3)[:, None, None]
+    planes = jnp.zeros((3, size, size))
+    for (y, weight_y), (x, weight_x) in itertools.product(
+        zip(*down, strict=True), zip(*across, strict=True)
+    ):
+        found = _stored(_take(packed, 0, y * width + x))
+        planes += (weight_y * weight_x)[None] * (found[None] >> shifts & 255)
+    inside = jnp.all((points >= 0) & (points <= window.extent[:, None, None]), axis=0)
+    return _stored(_stored(planes * inside[None]).transpose(1, 2, 0))
+
+
+def _taps(
+    centres: jax.Array, stride: jax.Array, extent: jax.Array, length: int, longest_stride: float
+) -> tuple[jax.Array, jax.Array]:
+    """Along one axis, the pixels under each of `centres`, int32 [taps, ...], and their weights."""
+    count = math.ceil(2 * max(longest_stride, 1))
+    radius = jnp.clip(stride, 1, count / 2)
+    centres, offsets = centres[None], jnp.arange(count).reshape(-1, *(1,) * centres.ndim)
+    pixels = jnp.floor(centres - radius + 0.5) + offsets
+    triangle = jnp.maximum(1 - jnp.abs(pixels + 0.5 - centres) / radius, 0)
+    weights = jnp.where((pixels >= 0) & (pixels < extent), triangle, 0)  # Never the padding.
+    weights /= jnp.maximum(functools.reduce(jnp.add, weights), 1e-6)[None]
+    return pixels.clip(0, length - 1).astype(jnp.int32), weights
+
+
+def _filtered(x: jax.Array, axis: int, pixels: jax.Array, weights: jax.Array) -> jax.Array:
+    shape = [-1 if i == axis else 1 for i in range(x.ndim)]
+    pairs = zip(*_stored((pixels, weights)), strict=True)
+    terms = (weight.reshape(shape) * _take(x, axis, at) for at, weight in pairs)
+    return _stored(functools.reduce(jnp.add, terms))
+
+
+def _take(x: jax.Array, axis: int, at: jax.Array) -> jax.Array:
+    index = (slice(None),) * axis + (at,)
+    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,0 +1,53 @@
+"""What a frozen backbone makes of unaugmented photos: computed once, and kept in the cache."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from plantjax import console, origin
+from plantjax.data import cache
+from plantjax.data.order import InOrder
+from plantjax.data.photos import Photo
+from plantjax.plan import Plan
+
+
+class Features:
+    def __init__(self, plan: Plan) -> None:
+        self._preprocessing, network = plan.augmenter.preprocessing, plan.network
+        self._batch_size = plan.platform.feature_batch_size
+
+        def backbone(arrays: origin.Arrays, images: jax.Array) -> jax.Array:
+            inputs = self._preprocessing.normalise(images)
+            return network.condensed(network.shapes.replaced(arrays), inputs)
+
+        # On one device of each process, which then need not wait for one another.
+        arrays = {name: plan.pretrained[name] for name in network.frozen}
+        self._arrays = jax.device_put(arrays, jax.local_devices()[0])
+        size = self._preprocessing.image_size
+        images = jax.ShapeDtypeStruct((self._batch_size, size, size, 3), np.uint8)
+        self._program = jax.jit(
+            backbone, compiler_options=dict(network.kernels.compiler_options)
+        ).lower(self._arrays, images)
+        self._identity = origin.digest(arrays), self._program.as_text(), plan.devices.kind
+
+    @functools.cached_property
+    def _compiled(self) -> jax.stages.Compiled:
+        return self._program.compile()
+
+    def of(self, photos: Sequence[Photo]) -> cache.Arrays:
+        """The head's `inputs`, float32 [N, h, w, C]."""
+
+        def fill(features: np.ndarray) -> None:
+            images = cache.centre_views(photos, self._preprocessing)["images"]
+            order = InOrder(len(photos), self._batch_size)
+            with console.progress("features", len(photos)) as bar:
+                for step in range(order.steps):
+                    batch = self._compiled(self._arrays, images[order(step)["rows"]])
+                    rows = features[step * len(batch) : (step + 1) * len(batch)]
+                    rows[:] = np.asarray(batch)[: len(rows)]
+                    bar.advance(len(rows))
+
+        row, settings = self._program.out_info, (self._identity, self._preprocessing)
+        return {"inputs": cache.array(photos, row.shape[1:], row.dtype, settings, fill)}

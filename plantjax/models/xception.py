@@ -1,0 +1,78 @@
+"""Xception (Chollet 2017), padded as timm's `legacy_xception` is."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+
+from plantjax.models import layers
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
+
+
+class Separable(nnx.Module):
+    """A 3x3 filter for each channel, a 1x1 convolution across them, and BatchNorm."""
+
+    def __init__(
+        self, inputs: int, filters: int, dtype: DTypeLike, rngs: nnx.Rngs, *, relu: bool = False
+    ) -> None:
+        self.depthwise = layers.Depthwise(inputs, 3, dtype=dtype, rngs=rngs)
+        self.pointwise = layers.ConvNorm(inputs, filters, 1, 1, dtype, rngs, relu=relu)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.pointwise(self.depthwise(x))
+
+
+class Block(nnx.Module):
+    """A block that changes the width also halves the side."""
+
+    def __init__(self, widths: Sequence[int], dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.branch = nnx.List(Separable(*pair, dtype, rngs) for pair in itertools.pairwise(widths))
+        inputs, *_, filters = widths
+        self.shortcut = (
+            layers.ConvNorm(inputs, filters, 1, 2, dtype, rngs) if inputs != filters else None
+        )
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = x
+        for layer in self.branch:
+            y = layer(nnx.relu(y))
+        if self.shortcut is None:
+            return y + x
+        return layers.max_pool(y, 3, stride=2, pad=1) + self.shortcut(x)
+
+
+class Xception(Staged):
+    grid = Grid(first=3.5, spacing=32)
+
+    def __init__(
+        self,
+        *,
+        outputs: int,
+        image_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        head: HeadDesign = LINEAR,
+    ) -> None:
+        def block(*widths: int) -> Block:
+            return Block(widths, dtype, rngs)
+
+        stages: list[list[nnx.Module]] = [
+            [
+                layers.ConvNorm(3, 32, 3, 2, dtype, rngs, pad=0, relu=True),
+                layers.ConvNorm(32, 64, 3, 1, dtype, rngs, pad=0, relu=True),
+            ],
+            [block(64, 128, 128)],
+            [block(128, 256, 256)],
+            [block(256, 728, 728), *(block(728, 728, 728, 728) for _ in range(8))],
+            [
+                block(728, 728, 1024),
+                Separable(1024, 1536, dtype, rngs, relu=True),
+                Separable(1536, 2048, dtype, rngs, relu=True),
+            ],
+        ]
+        self.stages = nnx.List(nnx.Sequential(*stage) for stage in stages)
+        side = math.ceil(((image_size - 1) // 2 - 2) / 16)
+        self.head = Head(head, side, 2048, outputs, init=layers.GLOROT, dtype=dtype, rngs=rngs)

@@ -1,0 +1,50 @@
+"""Makes a classifier's confidence match how often it is right (Guo et al. 2017)."""
+
+import numpy as np
+import scipy.special
+
+from plantjax.exhibits import Reliability
+
+BOUNDS = (0.25, 8.0)
+LEAST_ERRORS = 5  # With none, the best fit is infinite confidence; with a few, it is chance.
+_BINS = 10
+
+
+def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
+    """What to divide logits [N, K] by for the least cross-entropy on targets [N]."""
+    from scipy import optimize  # Slow to import.
+
+    if np.sum(logits.argmax(axis=1) != targets) < LEAST_ERRORS:
+        return 1.0
+
+    def loss(temperature: float) -> float:
+        scaled = scipy.special.log_softmax(logits.astype(np.float64) / temperature, axis=1)
+        return -scaled[np.arange(len(targets)), targets].mean()
+
+    return round(float(optimize.minimize_scalar(loss, bounds=BOUNDS, method="bounded").x), 3)
+
+
+def probabilities(logits: np.ndarray, temperature: float) -> np.ndarray:
+    """[..., K] -> float64 [..., K]."""
+    return scipy.special.softmax(logits.astype(np.float64) / temperature, axis=-1)
+
+
+def reliability(logits: np.ndarray, targets: np.ndarray, temperature: float) -> Reliability:
+    right, curves = logits.argmax(axis=1) == targets, {}
+    for scale in dict.fromkeys((1.0, temperature)):
+        confidence = probabilities(logits, scale).max(axis=1)
+        bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+        rows = np.array(
+            [
+                (confidence[bins == i].mean(), right[bins == i].mean(), np.sum(bins == i))
+                for i in np.unique(bins)
+            ]
+        )
+        error = np.average(np.abs(rows[:, 0] - rows[:, 1]), weights=rows[:, 2])
+        curves[f"temperature {scale:g}: off by {error:.1%}"] = rows
+    note = (
+        f"The temperature, {temperature:g}, was fitted on validation, and predict uses it."
+        if temperature != 1
+        else f"The temperature stays 1: fitting it takes {LEAST_ERRORS} validation errors."
+    )
+    return Reliability("Reliability of the confidence", curves, note)
