@@ -12,6 +12,10 @@ class Case:
     config: str
     batch_size: int
     images: int  # Per epoch. The photos are repeated, or thinned, to this many.
+    overrides: dict[str, Any] = dataclasses.field(default_factory=dict)
+    held_out: int = 0  # In place of the mode's.
+    random_weights: bool = False  # From a timm file, for pretrained ones that cannot be had.
+    tries_options: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +31,30 @@ class Mode:
     minutes: float  # No job runs past this.
 
 
+_SCAB = {"data.image_size": 256}
+_XCEPTION = {
+    "model.pretrained": "",
+    "model.freeze": "none",
+    "model.pooling": "mean",
+    "model.hidden": "",
+}
+_EDEN = {"train.epochs": 20, "train.patience_epochs": 0, "optim.schedule": "constant"}
+_BEANS = {"data.fit": "squash"}  # The photos are smaller than 500 px.
 _GPU_PATH = {"train.precision": "bfloat16", "data.placement": "resident", "train.devices": 1}
 
 MODES = {
     "cpu": Mode(
         "cpu",
         {
-            "alexnet-32": Case("plantvillage_alexnet", 32, images=3712),
-            "resnet34-32": Case("plantvillage_resnet34", 32, images=960),
+            "alexnet-32": Case("plantvillage_alexnet", 32, images=3712, tries_options=True),
+            "resnet34-32": Case("plantvillage_resnet34", 32, images=960, tries_options=True),
+            "fine-tuning-16": Case("apple_scab_resnet34", 16, 256, _SCAB, held_out=48),
+            "late-stages-16": Case(
+                "apple_scab_resnet34", 16, 256, _SCAB | {"model.freeze": 3}, held_out=48
+            ),
+            "xception-16": Case("eden_xception", 16, 128, _XCEPTION, held_out=40),
+            "eden-48": Case("eden_xception", 48, 240, _EDEN, held_out=48, random_weights=True),
+            "beans-32": Case("beans_cnn", 32, 1024, _BEANS, held_out=128),
         },
         {"train.epochs": 3, "train.precision": "float32"},
         held_out=256,
@@ -47,9 +67,12 @@ MODES = {
     "gpu": Mode(
         "cuda",
         {
-            "alexnet-32": Case("plantvillage_alexnet", 32, PLANTVILLAGE_IMAGES),
+            "alexnet-32": Case("plantvillage_alexnet", 32, PLANTVILLAGE_IMAGES, tries_options=True),
             "resnet34-256": Case("plantvillage_resnet34", 256, PLANTVILLAGE_IMAGES),
             "alexnet-512": Case("plantvillage_alexnet", 512, PLANTVILLAGE_IMAGES),
+            "fine-tuning-16": Case("apple_scab_resnet34", 16, 2048, random_weights=True),
+            "xception-48": Case("eden_xception", 48, 2016, _XCEPTION),
+            "beans-32": Case("beans_cnn", 32, 2048, _BEANS),
         },
         _GPU_PATH | {"train.epochs": 3},
         held_out=256,
@@ -62,7 +85,7 @@ MODES = {
     # Every job of the GPU mode, small and on the CPU. Its timings mean nothing.
     "rehearsal": Mode(
         "cpu",
-        {"alexnet-8": Case("plantvillage_alexnet", 8, images=64)},
+        {"alexnet-8": Case("plantvillage_alexnet", 8, images=64, tries_options=True)},
         _GPU_PATH | {"train.epochs": 2},
         held_out=40,
         compile="reduce-overhead",

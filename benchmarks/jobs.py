@@ -13,7 +13,10 @@ from typing import Any
 import process
 import subsets
 from cases import PLANTVILLAGE_IMAGES, SIDES, Case, Mode
+from plantjax import hardware
 from plantjax.config import files, values
+from plantjax.models import timm
+from plantjax.preprocessing import NORMALISATIONS
 
 HERE = Path(__file__).parent
 Result = dict[str, Any]
@@ -47,18 +50,18 @@ class Jobs:
         jobs["pipeline/peer"] = job(self._call, "peer", "pipeline", first, one_core=True)
         jobs["pipeline/ours"] = job(self._call, "ours", "pipeline", first, one_core=True)
         for name, case in cases.items():
-            in_depth = case is first or not self.mode.on_gpu_path  # A GPU's time is short.
-            if in_depth:
+            is_augmented = any(files.load_config(case.config).augment.values())
+            if case is first or (is_augmented and not self.mode.on_gpu_path):  # GPU time is short.
                 jobs[f"{name}/workers"] = job(
                     self._call, "peer", "workers", case, images=case.images
                 )
             jobs |= self._commands(name, case, "cold")
             jobs |= {f"{name}/step/{side}": job(self._call, side, "step", case) for side in SIDES}
-            if in_depth and self.mode.on_gpu_path:
+            if case is first and self.mode.on_gpu_path:
                 jobs["checks/last row"] = job(
                     self._call, "ours", "last_row", case, images=PLANTVILLAGE_IMAGES
                 )
-            if in_depth:
+            if case.tries_options:
                 jobs[f"{name}/options"] = job(self._call, "ours", "options", case)
         for name, case in cases.items():
             jobs |= self._commands(name, case, "warm")
@@ -79,10 +82,7 @@ class Jobs:
         if caches == "cold":
             shutil.rmtree(cache, ignore_errors=True)
         elif cache not in self.warmed:  # This call began after the cold one, so warm them first.
-            brief = dataclasses.replace(
-                self.mode, overrides=self.mode.overrides | {"train.epochs": 1}
-            )
-            dataclasses.replace(self, mode=brief)._command(side, case, "cold")
+            self._command(side, case, "cold")
         self.warmed.add(cache)
         if side == "peer":
             return self._call("peer", "train", case, images=case.images)
@@ -110,9 +110,14 @@ class Jobs:
         }
 
     def _call(
-        self, side: str, job: str, case: Case, *, images: int = _FEW, one_core: bool = False
+        self, side: str, job: str, case: Case, *, images: int = 0, one_core: bool = False
     ) -> Result:
-        overrides = self._overrides(case, images)
+        overrides = self._overrides(case, images or min(case.images, _FEW))
+        config = values.resolve(files.load_config(case.config), overrides)
+        model = config.model
+        counterpart = timm.COUNTERPARTS[model.name] if model.pretrained else None
+        named = timm.full_name(model.pretrained, model.name) if counterpart else ""
+        config = dataclasses.replace(config, model=dataclasses.replace(model, pretrained=named))
         request, answer = self.scratch / "settings.json", self.scratch / "answer.json"
         cores = len(os.sched_getaffinity(0))
         # Where the workers were tuned for the first case only, the others take its number.
@@ -120,7 +125,12 @@ class Jobs:
             self.results.get(f"{name}/workers", {}) for name in (self._name(case), *self.mode.cases)
         ]
         settings = {
-            "config": dataclasses.asdict(values.resolve(files.load_config(case.config), overrides)),
+            "config": dataclasses.asdict(config),
+            "normalisation": NORMALISATIONS[(counterpart or model).normalisation],
+            "architecture": counterpart and counterpart.architecture,
+            "feature_batch_size": (
+                hardware.GPU if self.mode.on_gpu_path else hardware.CPU
+            ).feature_batch_size,
             "classes": len(list(Path(overrides["data.path"], "train").iterdir())),
             "workdir": str(self._new_workdir()),
             "decoder": self.results.get("pipeline/peer", {}).get("decoder", "torchvision"),
@@ -158,11 +168,21 @@ class Jobs:
         return process.measure(command, env, self.scratch / "log", self.deadline, one_core=one_core)
 
     def _overrides(self, case: Case, images: int) -> dict[str, Any]:
-        folder = self.scratch / f"photos-{images}"
+        held_out = case.held_out or self.mode.held_out
+        folder = self.scratch / f"photos-{images}-{held_out}"
         if not folder.exists():
-            sizes = {"train": images, "val": self.mode.held_out, "test": self.mode.held_out // 4}
-            subsets.make(self.data, folder, sizes)
-        return self.mode.overrides | {"data.path": str(folder), "train.batch_size": case.batch_size}
+            subsets.make(
+                self.data, folder, {"train": images, "val": held_out, "test": held_out // 4}
+            )
+        overrides = self.mode.overrides | case.overrides
+        overrides |= {"data.path": str(folder), "train.batch_size": case.batch_size}
+        if case.random_weights:
+            path = self.scratch / f"{case.config}.safetensors"
+            overrides["model.pretrained"] = str(path)
+            if not path.exists():
+                path.touch()
+                self._call("peer", "random_weights", case)
+        return overrides
 
     def _name(self, case: Case) -> str:
         return next((name for name, known in self.mode.cases.items() if known is case), case.config)

@@ -37,7 +37,7 @@ def step(settings: Settings) -> dict[str, Any]:
             settings["seconds"] / 4,
         ),
         "parameters": network.parameter_count(),
-        "flops_per_image": network.training_flops(),
+        "flops_per_image": None if network.frozen else network.training_flops(),
         "top_kernels": profiling.top_kernels(bench.call, bench.program),
     }
 

@@ -61,7 +61,7 @@ def _compared(name: str, done: Results, peak: float) -> Iterator[str | None]:
     yield f"| **{name}** | | | |"
     yield _row("whole epochs, images/s", [_epochs(done, name, side) for side in SIDES])
     yield _row("step alone, images/s", steps)
-    if peak and steps[0]:
+    if peak and steps[0] and done[f"{name}/step/ours"]["flops_per_image"]:
         flops = done[f"{name}/step/ours"]["flops_per_image"]
         yield _row(
             "step, % of the matrix peak, as direct convolution",
@@ -86,7 +86,11 @@ def _ours_alone(name: str, mode: Mode, done: Results) -> Iterator[str]:
         yield f"whole epochs reach {median(epochs) / median(step['rates']):.2f} of the step alone"
     if step and (warm := done.get(f"{name}/warm/ours")):
         seconds = warm["seconds"]
-        arithmetic = len(warm["epochs"]) * mode.held_out / median(step["validation_rates"])
+        arithmetic = (
+            len(warm["epochs"])
+            * (mode.cases[name].held_out or mode.held_out)
+            / median(step["validation_rates"])
+        )
         held_up = max(seconds["validate"] - arithmetic, 0) + seconds["checkpoint"]
         yield f"validation and checkpoints hold up {held_up / seconds['total']:.1%} of the run"
         start = warm["wall_seconds"] - seconds["total"] + seconds["prepare"] + seconds["compile"]

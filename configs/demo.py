@@ -15,7 +15,6 @@ def get_config() -> ConfigDict:
     config.data.path = "generated:leaves"
     config.data.image_size = 64
     config.model.name = "small_cnn"
-    config.model.dropout = 0.1
 
     config.augment.crop = 0.4  # A smaller crop could miss every mark.
     config.augment.horizontal_flip = 0.5

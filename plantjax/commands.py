@@ -3,7 +3,17 @@
 import argparse
 from pathlib import Path
 
-from plantjax import api, console, epoch_log, experiment, explanations, hardware, outputs, storage
+from plantjax import (
+    api,
+    console,
+    epoch_log,
+    experiment,
+    explanations,
+    hardware,
+    labelled,
+    outputs,
+    storage,
+)
 from plantjax.config import files, values
 from plantjax.data.index import Index
 from plantjax.errors import UserError
@@ -51,7 +61,8 @@ def predict(args: argparse.Namespace) -> None:
 def explain(args: argparse.Namespace) -> None:
     trained, photos = _run_and_photos(args)
     read_from = photos.places if isinstance(photos, Index) else photos
-    explanations.write(args.out, trained.task, trained.explain(photos), read_from)
+    data = labelled.as_stored(trained.folder, trained.config).places
+    explanations.write(args.out, trained.task, trained.explain(photos), read_from, data)
 
 
 def _run_and_photos(args: argparse.Namespace) -> tuple[TrainedRun, Index | list[Path]]:

@@ -45,10 +45,15 @@ def _caption(picture: Image.Image, lines: Sequence[str]) -> None:
 
 
 def write(
-    folder: Path, task: Task, explained: Iterable[outputs.Row], read_from: Sequence[Path]
+    folder: Path,
+    task: Task,
+    explained: Iterable[outputs.Row],
+    read_from: Sequence[Path],
+    data: Sequence[Path],
 ) -> None:
     """A picture for each photo, at its path below what `read_from` have in common."""
-    sources = [path.resolve() for path in read_from if path.is_dir()]
+    read_from = [path.expanduser() for path in read_from]
+    sources = [path.resolve() for path in (*read_from, *data) if path.is_dir()]
     if inside := [source for source in sources if folder.resolve().is_relative_to(source)]:
         raise UserError(
             f"--out {folder} lies in {inside[0]}, where its pictures would be taken for photos. "

@@ -14,25 +14,29 @@ from plantjax.run_folder import Manifest, RunFolder
 Location = str | os.PathLike[str]
 
 
+def as_stored(folder: RunFolder, config: Config, root: Path | None = None) -> Index:
+    """All the run's photos, where they were or under `root`. They need not be there."""
+    root, samples = root or Path(folder.read_result()["data_root"]), folder.read_split()
+    listed = {"".join(f"/{s.file}".partition(f"/{s.target}/")[:2])[1:] for s in samples}
+    folders = [root / name for name in sorted(listed)] if config.data.folders else []
+    return Index(root, samples, folders=folders)
+
+
 def own(folder: RunFolder, config: Config, split: str, data: Location | None) -> Index:
     """One of the run's splits, where it was or in the copy `data`."""
-    samples = [sample for sample in folder.read_split() if sample.split == split]
-    if not samples:
-        raise UserError(f"{folder.name} has no {split} split.")
-    root = Path(folder.read_result()["data_root"])
+    root = None
     if data is not None:
         root = Path(data).absolute() if config.data.folders else _read(config, data).root
     elif sources.is_fetched(config.data.path):
         root = dataset.read_index(config).root
-    if not any((root / sample.file).exists() for sample in samples):
+    index = as_stored(folder, config, root).where(lambda sample: sample.split == split)
+    if not (samples := index.samples):
+        raise UserError(f"{folder.name} has no {split} split.")
+    if not any((index.root / sample.file).exists() for sample in samples):
         raise UserError(
-            f"The run's {split} photos, such as {samples[0].file}, are not in {root}. "
+            f"The run's {split} photos, such as {samples[0].file}, are not in {index.root}. "
             f"Say where they are now with --data DIR --split {split}."
         )
-    listed = {
-        root / sample.file.partition(f"{sample.target}/")[0] / sample.target for sample in samples
-    }
-    index = Index(root, samples, folders=sorted(listed) if config.data.folders else ())
     if changes := dataset.hashed(index).changes_since(samples):
         raise UserError(f"These are not the photos that the run was scored on:{listing(changes)}")
     return index

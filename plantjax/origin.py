@@ -29,7 +29,7 @@ class Origin:
     name: str = ""
 
     def record(self) -> dict[str, Any]:
-        if not self.arrays:
+        if not self.name:
             return {}
         return {
             "name": self.name,
@@ -39,7 +39,7 @@ class Origin:
 
     def fitted(self, network: Network, classes: Sequence[str]) -> tuple[Arrays, str]:
         """The arrays that `network` starts with, and a sentence on them."""
-        if not self.arrays:
+        if not self.name:
             return {}, ""
         needed = {name: leaf.shape for name, leaf in network.shapes.by_name().items()}
         found = {name: array.shape for name, array in self.arrays.items()}
@@ -91,8 +91,12 @@ def read(model: Model) -> Origin:
 
 def resumed(folder: RunFolder, manifest: Manifest) -> Origin:
     """From the run's own checkpoint, so that a resume does not need the pretrained weights."""
-    arrays = checkpoints.latest_weights(folder.checkpoints) if manifest.pretrained else {}
-    ancestry = folder.read_ancestry(manifest)
+    if not manifest.pretrained:
+        return Origin(_normalisation(manifest))
+    arrays, ancestry = (
+        checkpoints.latest_weights(folder.checkpoints),
+        folder.read_ancestry(manifest),
+    )
     return Origin(_normalisation(manifest), arrays, manifest.classes, ancestry, "the checkpoint")
 
 

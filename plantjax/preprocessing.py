@@ -57,7 +57,8 @@ class Preprocessing:
     def box(self, extent: Array, place: tuple[float, float] = _PLACES[0]) -> tuple[Array, Array]:
         """A view's corners (y, x), in pixels: height and width [2] -> float [2], float [2]."""
         if not self.scales:
-            start = (extent - self.image_size) * np.array(place) // 1
+            room = extent - self.image_size
+            start = abs(room) * np.array(place) // 1 * (2 * (room > 0) - 1)
             return start, start + self.image_size
         sides = extent if self.fit == "squash" else extent.min() * self.view_fraction
         start = (extent - sides) * np.array(place)

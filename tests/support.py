@@ -12,7 +12,8 @@ import orbax.checkpoint as ocp
 import pytest
 from PIL import Image
 
-from plantjax import cli, dataset, hardware, origin, plan, trainer
+from plantjax import checkpoints, cli, dataset, hardware, origin, plan, trainer
+from plantjax.augment import AUGMENTATIONS
 from plantjax.config import files, values
 
 REPOSITORY = Path(__file__).parents[1]
@@ -35,6 +36,7 @@ TINY = {
     "optim.weight_decay": 0.001,
     "optim.decay_epochs": 2,
 }
+NO_AUGMENTATION = {f"augment.{name}": 0 for name in AUGMENTATIONS}
 
 
 def tiny_arguments(data, workdir, overrides=None):
@@ -46,6 +48,22 @@ def tiny_arguments(data, workdir, overrides=None):
 def run_tiny(data, workdir, overrides=None):
     assert cli.main(tiny_arguments(data, workdir, overrides)) == 0
     return read_json(Path(workdir, "result.json"))
+
+
+def interrupt(leaves, workdir, after_steps, overrides=None):
+    """Leaves a run that saved after every step, and was stopped after that many."""
+    train = trainer.Trainer.train
+
+    def failing(self, state, batch):
+        if next(steps) == after_steps:
+            raise KeyboardInterrupt
+        return train(self, state, batch)
+
+    steps = iter(range(after_steps + 1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer.Trainer, "train", failing)
+        patch.setattr(checkpoints.Writer, "is_due", lambda *_: True)
+        assert cli.main(tiny_arguments(leaves, workdir, overrides)) == 130
 
 
 def tiny_config(data, overrides=None):

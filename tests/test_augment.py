@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
-from scipy import stats
+from scipy import ndimage, stats
 
-from plantjax.augment import AUGMENTATIONS, Augmenter, colour, geometry
+from plantjax.augment import AUGMENTATIONS, Augmenter, colour, detail, geometry, resampling
 from plantjax.preprocessing import Preprocessing
 
 RAW = Preprocessing(28, 0.875, mean=(0, 0, 0), std=(1, 1, 1))
@@ -52,7 +52,7 @@ def test_resampling_equals_pillows(box):
     bands = (Image.fromarray(np.float32(pixels[..., c])) for c in range(3))
     expected = np.dstack([band.resize((28, 28), Image.Resampling.BILINEAR, box) for band in bands])
     np.testing.assert_allclose(
-        geometry.resample(jnp.asarray(on_canvas(pixels)), window, 28), expected, atol=0.01
+        resampling.resample(jnp.asarray(on_canvas(pixels)), window, 28), expected, atol=0.01
     )
 
 
@@ -117,12 +117,64 @@ def test_jitter_equals_pillows_where_nothing_clamps(ours, enhancer):
     np.testing.assert_allclose(actual, enhancer(Image.fromarray(pixels)).enhance(factor), atol=1.25)
 
 
-def test_half_of_the_images_are_mirrored():
+@pytest.mark.parametrize(("name", "axis"), [("horizontal_flip", 1), ("vertical_flip", 0)])
+def test_half_of_the_images_are_mirrored(name, axis):
     plain = augment({}, noise(50, 70), 1)[0]
-    images = augment({"horizontal_flip": 0.5}, noise(50, 70), 200)
-    same, mirrored = (np.abs(images - v).max((1, 2, 3)) < 1e-4 for v in (plain, plain[:, ::-1]))
+    images = augment({name: 0.5}, noise(50, 70), 200)
+    same, mirrored = (
+        np.abs(images - v).max((1, 2, 3)) < 1e-4 for v in (plain, np.flip(plain, axis))
+    )
     assert (same ^ mirrored).all()
     assert 75 < mirrored.sum() < 125
+
+
+@pytest.mark.parametrize("degrees", [-35, 12, 90])
+def test_rotation_equals_pillows(degrees):
+    pixels = noise(28, 28)
+    window = geometry.Window(*jnp.float32([[0, 0], [28, 28], [28, 28]]), jnp.deg2rad(degrees))
+    bands = (Image.fromarray(np.float32(pixels[..., c])) for c in range(3))
+    expected = np.dstack([band.rotate(degrees, Image.Resampling.BILINEAR) for band in bands])
+    actual = resampling.resample(jnp.asarray(on_canvas(pixels)), window, 28)
+    np.testing.assert_allclose(actual, expected, atol=0.01)
+
+
+def test_an_unturned_rotation_is_antialiased_like_any_crop():
+    canvas = jnp.asarray(on_canvas(noise(70, 90)))
+    window = geometry.Window(*jnp.float32([[2, 88], [70, 5.5], [70, 90]]))
+    turned = resampling.resample(canvas, window._replace(angle=jnp.zeros(())), 28)
+    np.testing.assert_allclose(turned, resampling.resample(canvas, window, 28), atol=0.01)
+
+
+def test_clamped_jitter_equals_pillows_in_some_order_and_the_order_varies():
+    pixels, whole = noise(28, 28), Preprocessing(28, 1, mean=(0, 0, 0), std=(1, 1, 1))
+    enhancers = {
+        "brightness": ImageEnhance.Brightness,
+        "contrast": ImageEnhance.Contrast,
+        "saturation": ImageEnhance.Color,
+    }
+    images = augment(dict.fromkeys(enhancers, 0.8) | {"clamp": True}, pixels, 12, whole)
+    orders = set()
+    for position, image in enumerate(images):
+        errors = {}
+        for order in itertools.permutations(enhancers):
+            photo = Image.fromarray(pixels)
+            for name in order:
+                factor = jax.random.uniform(own_key(name, position), minval=0.2, maxval=1.8)
+                photo = enhancers[name](photo).enhance(float(factor))
+            errors[order] = np.abs(255 * image - np.asarray(photo)).max()
+        assert min(errors.values()) < 5  # Pillow cuts to 8 bits three times, and scales that.
+        orders.add(min(errors, key=errors.get))
+    assert len(orders) > 2
+
+
+def test_blur_equals_scipys_and_sharpness_pillows():
+    pixels = noise(20, 20)
+    image, sigma = jnp.float32(pixels / 255), jax.random.uniform(KEY, minval=0.5, maxval=1.5)
+    blurred = ndimage.gaussian_filter(image, float(sigma), mode="mirror", radius=1, axes=(0, 1))
+    np.testing.assert_allclose(detail.blur(KEY, 1, image), blurred, atol=1e-6)
+    sharp = np.asarray(ImageEnhance.Sharpness(Image.fromarray(pixels)).enhance(2))
+    inner = np.s_[1:-1, 1:-1]  # Pillow leaves the edge as it was.
+    np.testing.assert_allclose(255 * detail.sharpness(KEY, 1.0, image)[inner], sharp[inner], atol=1)
 
 
 def test_turning_one_off_leaves_the_others_draws():
@@ -143,11 +195,19 @@ def test_each_augmentation_varies_by_image_and_is_off_at_zero(name):
     np.testing.assert_array_equal(augment({name: 0}, pixels), augment({}, pixels))
 
 
-def test_training_without_augmentation_sees_what_prediction_sees():
-    pixels = noise(60, 95)
-    predicted = IMAGENET.normalise(IMAGENET.views(Image.fromarray(pixels), "centre"))
+@pytest.mark.parametrize("fit", ["crop", "squash"])
+def test_training_without_augmentation_sees_what_prediction_sees(fit):
+    pixels, preprocessing = noise(60, 95), Preprocessing(28, 0.875, fit=fit)
+    predicted = preprocessing.normalise(preprocessing.views(Image.fromarray(pixels), "centre"))
     rounding = 1.01 / 255 / 0.224  # Pillow rounds to 8 bits after each of its two passes.
-    np.testing.assert_allclose(augment({}, pixels, 1, IMAGENET), predicted, atol=rounding)
+    np.testing.assert_allclose(augment({}, pixels, 1, preprocessing), predicted, atol=rounding)
+
+
+def test_crop_or_pad_takes_the_centre_unscaled():
+    pixels, expected = noise(21, 45), np.zeros((28, 28, 3), np.uint8)
+    expected[3:24] = pixels[:, 8:36]  # As TensorFlow's resize_with_crop_or_pad.
+    views = Preprocessing(28, 0.875, fit="crop_or_pad").views(Image.fromarray(pixels), "centre")
+    np.testing.assert_array_equal(views[0], expected)
 
 
 def test_ten_crops_are_the_centre_the_corners_and_their_mirrors():

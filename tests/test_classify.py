@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import scipy.special
 from sklearn import metrics
+from sklearn.utils import compute_class_weight
 
 from plantjax import UserError
 from plantjax.tasks.classify import Classify
@@ -38,7 +39,7 @@ def test_summed_metrics_equal_scikit_learns_and_ignore_padding(scored):
 def test_exhibits_equal_scikit_learns(scored):
     logits, targets = scored
     predicted, labels = logits.argmax(1), range(6)
-    confusion, table, mistakes = TASK.exhibits(logits, targets)
+    confusion, table, _, mistakes, right = TASK.exhibits(logits, targets)
     expected = metrics.confusion_matrix(targets, predicted, labels=labels)
     np.testing.assert_array_equal(confusion.counts, expected)
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
@@ -49,6 +50,21 @@ def test_exhibits_equal_scikit_learns(scored):
     shown = list(mistakes.captions)
     confidence = scipy.special.softmax(logits, axis=1).max(1)
     assert shown == sorted(np.flatnonzero(predicted != targets), key=lambda i: -confidence[i])[:24]
+    assert all(predicted[i] == targets[i] for i in right.captions)
+    assert targets[list(right.captions)[:4]].tolist() == [0, 1, 2, 3]
+
+
+def test_smoothing_and_weights_change_the_objective_as_defined(scored):
+    logits, targets = scored
+    training = list("a" * 90 + "bbbbbccdef")
+    weights = compute_class_weight("balanced", classes=np.array(TASK.classes), y=training)
+    log_p = scipy.special.log_softmax(logits, axis=1)
+    plain = -log_p[np.arange(50), targets]
+    smoothed = 0.8 * plain - 0.2 * log_p.mean(axis=1)
+    for options, expected in [((0, 0), plain), ((0.2, 1), weights[targets] * smoothed)]:
+        np.testing.assert_allclose(
+            TASK.objective(training, *options)(logits, targets), expected, 1e-5
+        )
 
 
 def test_views_are_averaged_as_probabilities():

@@ -1,3 +1,5 @@
+import dataclasses
+import json
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ from plantjax.config import files, reference, values
 
 @pytest.mark.parametrize("name", files.shipped())
 def test_shipped_configs_resolve_by_bare_name(name):
-    assert values.resolve(files.load_config(name)).data.path
+    assert values.resolve(files.load_config(name)) != values.resolve({})
 
 
 def test_the_plantvillage_recipe_is_the_published_one():
@@ -19,7 +21,11 @@ def test_the_plantvillage_recipe_is_the_published_one():
     assert config.data.image_size / config.data.view_fraction == 256
     assert config.data.test_views == "ten_crop"
     jitter = dict.fromkeys(("brightness", "contrast", "saturation"), 0.4)
-    assert config.augment == {"crop": 0.92, "horizontal_flip": 0.5, "lighting": 0.1} | jitter
+    assert {name: value for name, value in config.augment.items() if value} == {
+        "crop": 0.92,
+        "horizontal_flip": 0.5,
+        "lighting": 0.1,
+    } | jitter
 
 
 def test_overrides_take_their_keys_types():
@@ -27,6 +33,21 @@ def test_overrides_take_their_keys_types():
     config = values.resolve({"optim": {"momentum": 0}}, overrides)
     assert (config.optim.learning_rate, config.optim.nesterov) == (0.001, False)
     assert (config.data.path, repr(config.optim.momentum)) == ("2024", "0.0")
+
+
+@pytest.mark.parametrize(
+    ("typed", "items"),
+    [
+        ("", ()),
+        ("a, b", ("a", "b")),
+        ("['Pepper,_bell', 'b']", ("Pepper,_bell", "b")),
+        (["a"], ("a",)),
+    ],
+)
+def test_lists_are_read_as_typed_and_survive_json(typed, items):
+    config = values.resolve({"model": {"hidden": 100, "freeze": 2}}, {"data.classes": typed})
+    assert (config.data.classes, config.model.hidden, config.model.freeze) == (items, (100,), "2")
+    assert values.restore(json.loads(json.dumps(dataclasses.asdict(config)))) == config
 
 
 @pytest.mark.parametrize(
@@ -39,7 +60,10 @@ def test_overrides_take_their_keys_types():
         ("--config.optim.nesterov=maybe", "true or false"),
         ("--config.augment.crop=2", "use 0 to 0.99"),
         ("--config.model.name=resnet35", "Did you mean resnet"),
-        ("--config.model.pretrained=x", "every model starts from random weights"),
+        ("--config.model.hidden=8,x", "model.hidden takes a whole number, not 'x'"),
+        ("--config.model.freeze=true", "Choose from: none, 1, 2, 3, 4, backbone"),
+        ("--config.train.select_by=f1", "Choose from: accuracy, macro_f1, loss"),
+        ("--config.model.name=alexnet --config.model.hidden=9", "alexnet has a head of its own"),
         ("--config=demmo", "Did you mean demo?"),
     ],
 )

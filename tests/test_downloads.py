@@ -1,4 +1,4 @@
-"""Both downloads, from archives made here. Neither test touches the real hosts."""
+"""Downloads, from archives made here. No test touches the real hosts."""
 
 import functools
 import hashlib
@@ -10,7 +10,9 @@ import threading
 import zipfile
 
 import pytest
-from support import launch, output_of, read_csv, read_data, write_photos
+import safetensors.numpy
+import timm_reference
+from support import launch, output_of, read_csv, read_data, read_json, write_photos
 
 from plantjax import UserError
 
@@ -49,8 +51,8 @@ def hub(tmp_path, empty_cache):
         }
         yield (
             tmp_path / "hub/datasets/mohanty/PlantVillage/resolve/main",
-            lambda run: launch(
-                ["--config=plantvillage_alexnet", *QUICK, "--workdir", run], env=env
+            lambda run, *more: launch(
+                ["--config=plantvillage_alexnet", *QUICK, "--workdir", run, *more], env=env
             ),
         )
         server.shutdown()
@@ -79,6 +81,24 @@ def test_plantvillage_uses_the_authors_test_list_and_leaves(tmp_path, hub):
 
     (release / "data.zip").unlink()  # From here on it comes from the cache.
     assert len(read_data("release:plantvillage").samples) == 48
+
+
+def test_weights_come_by_name_from_the_hub_or_not_at_all(leaves, tmp_path, hub):
+    arguments = ["--config=eden_xception", f"--config.data.path={leaves}"]
+    arguments += ["--config.model.name=resnet18", "--config.data.image_size=32"]
+    output = output_of(hub[1](tmp_path / "run", *arguments), status=2)
+    assert "timm/resnet18.a1_in1k is not on this machine, and could not be downloaded" in output
+
+    folder = tmp_path / "hub/timm/resnet18.a1_in1k/resolve/main"
+    folder.mkdir(parents=True)
+    safetensors.numpy.save_file(timm_reference.read("resnet18")[0], folder / "model.safetensors")
+    inputs = {"mean": [0.25] * 3, "std": [2] * 3}
+    settings = {"architecture": "resnet18", "pretrained_cfg": inputs}
+    (folder / "config.json").write_text(json.dumps(settings))
+    output = output_of(hub[1](tmp_path / "run", *arguments))
+    assert "Starting from timm/resnet18.a1_in1k, with a new head." in output
+    assert "features, computed once" in output
+    assert read_json(tmp_path / "run/config.json")["preprocessing"].items() >= inputs.items()
 
 
 def test_a_failed_download_says_how_to_point_at_a_folder(tmp_path, hub):

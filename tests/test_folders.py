@@ -1,9 +1,10 @@
 import shutil
 
 import pytest
-from support import SHARED, needs_real_photos, read_data, write_photos
+from support import SHARED, needs_real_photos, read_data, run_tiny, write_photos
 
-from plantjax import UserError
+import plantjax
+from plantjax import UserError, cli
 
 PHOTOS = [f"{name}/{i}.jpg" for name in ("rust", "scab, late") for i in range(10)]
 
@@ -72,3 +73,35 @@ def test_there_is_no_falling_back_to_other_data(tmp_path):
 def test_real_folders_keep_their_splits():
     data = read_data(SHARED / "beans")
     assert data.counts() == {"train": 1034, "val": 133, "test": 128}
+
+
+def test_a_list_of_folders_is_a_list_of_classes(tmp_path):
+    names = ("test/crops/tomato", "weeds/black nightshade", "weeds/other")
+    write_photos(tmp_path, [f"{name}/{i}.jpg" for name in names for i in range(10)])
+    (tmp_path / names[0] / "metadata.json").write_text("{}")
+    for path, folders in ((tmp_path, names[:2]), ("", [tmp_path / name for name in names[:2]])):
+        data = read_data(path, {"data.folders": list(folders)})
+        assert set(data.targets()["test"]) == {"tomato", "black nightshade"}
+        assert data.counts() == {"train": 16, "val": 2, "test": 2}
+    for folders, message in [
+        ("weeds,weeds/other", "neither may hold the other"),
+        ("weeds/other,weeds/otter", "otter, which is not a folder of photos"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            read_data(tmp_path, {"data.folders": folders})
+
+
+def test_a_run_on_listed_folders_may_lie_beside_them(tmp_path, monkeypatch):
+    write_photos(tmp_path, [f"{name}/{i}.jpg" for name in "abc" for i in range(10)])
+    monkeypatch.chdir(tmp_path)
+    result = run_tiny("", tmp_path / "run", {"data.folders": "a,b", "train.epochs": 1})
+    assert plantjax.load("run").evaluate(tmp_path, "test") == pytest.approx(result["test"])
+    assert cli.main(["explain", "run", "--split=test", "--out=maps"]) == 0
+
+
+def test_classes_can_be_chosen(leaves):
+    data = read_data(leaves, {"data.classes": "rust,healthy"})
+    assert {sample.target for sample in data.samples} == {"rust", "healthy"}
+    assert "Left out 38 photos of other classes." in data.notes()
+    with pytest.raises(UserError, match="Did you mean healthy"):
+        read_data(leaves, {"data.classes": "rust,helthy"})

@@ -52,7 +52,7 @@ def assert_equal_to_stock(operation, devices, tolerance, *arguments):
         ((25, 28), 8, 5, 2, 2, "winograd"),
         ((31, 34), 3, 7, 2, 3, "direct"),
         ((15, 14), 32, 3, 2, 1, "direct"),
-        ((15, 14), 32, 1, 2, 0, "direct"),
+        ((15, 14), 32, 1, 2, 0, "product"),
         ((10, 11), 1, 2, 3, 0, "direct"),
         ((2, 3), 32, 3, 1, 1, "direct"),
     ],
@@ -86,6 +86,34 @@ def test_max_pooling_equals_xlas(size, window, stride, pad, ties, devices):
     assert_equal_to_stock(
         lambda kernels, x: kernels.max_pool(x, window, stride, pad), devices, 1e-6, x
     )
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.parametrize(("size", "kernel"), [((9, 6), 3), ((1, 1), 3), ((7, 8), 5)])
+def test_depthwise_convolutions_equal_xlas(size, kernel, devices):
+    arguments = normal(4, *size, 20), normal(kernel, kernel, 1, 20)
+    assert_equal_to_stock(lambda kernels, *a: kernels.depthwise(*a), devices, 1e-6, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("size", "channels", "kernel", "stride", "pad", "window", "devices"),
+    [
+        ((62, 70), 3, 10, 2, 4, 4, 1),
+        ((16, 9), 15, 10, 2, 4, 4, 4),
+        ((260, 270), 8, 10, 2, 4, 4, 4),  # Past the cache, so an image at a time.
+        ((13, 12), 4, 3, 1, 1, 2, 1),
+        ((29, 31), 2, 5, 2, 0, 3, 1),
+        ((20, 20), 2, 9, 1, 4, 2, 1),  # Too wide for a tile.
+    ],
+)
+def test_pooled_convolutions_equal_xlas(size, channels, kernel, stride, pad, window, devices):
+    def pooled(kernels, x, weights):
+        if kernels.convolve_and_pool:
+            return kernels.convolve_and_pool(x, weights, stride, pad, window)
+        return kernels.max_pool(kernels.convolve(x, weights, stride, pad), window, window, 0)
+
+    arguments = normal(4, *size, channels), normal(kernel, kernel, channels, 15)
+    assert_equal_to_stock(pooled, devices, 3e-5, *arguments)
 
 
 def test_a_whole_model_has_the_same_outputs_with_either():

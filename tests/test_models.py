@@ -7,10 +7,11 @@ from flax import nnx
 from plantjax import UserError
 from plantjax.models import MODELS, layers
 from plantjax.models.network import Network
+from plantjax.models.staged import LINEAR, HeadDesign
 
 
-def network(name, size=64, outputs=38, dtype=jnp.float32):
-    return Network(name, outputs=outputs, image_size=size, dtype=dtype)
+def network(name, size=64, outputs=38, dtype=jnp.float32, head=LINEAR):
+    return Network(name, outputs=outputs, image_size=size, dtype=dtype, head=head)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,7 @@ def network(name, size=64, outputs=38, dtype=jnp.float32):
         ("resnet34", 3, 21_286_211),
         ("resnet18", 1000, 11_689_512),  # As torchvision's.
         ("resnet50", 1000, 25_557_032),
+        ("xception", 1000, 22_855_952),  # As timm's.
     ],
 )
 def test_parameter_counts_are_the_published_ones(name, outputs, count):
@@ -63,13 +65,52 @@ def test_bfloat16_keeps_weights_statistics_and_outputs_in_float32(name):
     assert [line for line in lines if "dot_general" in line][-1].endswith("2x38xf32>")
 
 
+@pytest.mark.parametrize("size", [55, 69])
+@pytest.mark.parametrize("name", ["beans_cnn", "resnet18", "small_cnn", "xception"])
+def test_a_flattening_head_fits_any_size(name, size):
+    net = network(name, size, head=HeadDesign("flatten", (5,)))
+    assert jax.eval_shape(net.infer, net.shapes, net.example()).shape == (1, 38)
+
+
+@pytest.mark.parametrize("size", [64, 77])
+def test_the_beans_net_pads_as_keras_does(size):
+    net = network("beans_cnn", size, 3)
+    weights = jax.jit(net.init)(jax.random.key(0))
+    inputs = x = jax.random.normal(jax.random.key(1), (2, size, size, 3))
+    for stage in range(2):
+        kernel, layout = weights.params[f"stages.{stage}.conv.kernel"], ("NHWC", "HWIO", "NHWC")
+        x = jax.lax.conv_general_dilated(x, kernel, (2, 2), "SAME", dimension_numbers=layout)
+        x = nnx.max_pool(nnx.relu(x), (4, 4), (4, 4))
+    np.testing.assert_allclose(net.features(weights, inputs), x, atol=1e-5)
+    assert np.abs(kernel).max() == pytest.approx(np.sqrt(6 / (2 * 100 * 15)), rel=0.01)  # Glorot.
+    assert network("beans_cnn", 500, 3, head=HeadDesign("flatten", (128,))).parameter_count() == (
+        (300 + 1) * 15 + (1500 + 1) * 15 + (7 * 7 * 15 + 1) * 128 + (128 + 1) * 3
+    )
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_equals_flaxs(training):
+    x = 3 + jax.random.normal(jax.random.key(0), (4, 5, 5, 6))
+    found = []
+    for norm in (
+        layers.BatchNorm(6, rngs=nnx.Rngs(0)),
+        nnx.BatchNorm(6, momentum=0.9, rngs=nnx.Rngs(0)),
+    ):
+        norm.scale[...], norm.bias[...], norm.var[...] = (jnp.arange(1.0, 7),) * 3
+        norm.set_attributes(use_running_average=not training)
+        gradients = nnx.grad(lambda norm, x: jnp.sin(norm(x)).sum(), argnums=(0, 1))(norm, x)
+        found.append(jax.tree.leaves((norm(x), gradients, nnx.state(norm))))
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max())
+
+
 def test_convolutions_start_from_he_fan_out():
     kernel = layers.ConvNorm(64, 256, 3, 1, jnp.float32, nnx.Rngs(0)).conv.kernel[...]
     assert kernel.std() == pytest.approx(np.sqrt(2 / (9 * 256)), rel=0.01)
 
 
 def test_only_training_drops_out_and_moves_statistics():
-    net = network("small_cnn", 16)
+    net = network("small_cnn", 16, head=HeadDesign(dropout=0.1))
     weights = jax.jit(net.init)(jax.random.key(0))
     x = jax.random.normal(jax.random.key(1), (4, 16, 16, 3))
     train, infer = jax.jit(net.train), jax.jit(net.infer)

@@ -6,6 +6,7 @@ import pytest
 from support import (
     assert_same_run,
     contents,
+    interrupt,
     launch,
     read_csv,
     read_epochs,
@@ -16,28 +17,11 @@ from support import (
     write_photos,
 )
 
-from plantjax import checkpoints, cli, scoring
+from plantjax import cli, scoring
 from plantjax.run_folder import RunFolder
 from plantjax.tasks.classify import Classify
-from plantjax.trainer import Trainer
 
 LONGER = {"train.epochs": 40, "optim.decay_epochs": 20}
-
-
-def interrupt(leaves, workdir, after_steps):
-    """Leaves a run that saved after every step, and was stopped after that many."""
-    train = Trainer.train
-
-    def failing(trainer, state, batch):
-        if next(steps) == after_steps:
-            raise KeyboardInterrupt
-        return train(trainer, state, batch)
-
-    steps = iter(range(after_steps + 1))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainer, "train", failing)
-        patch.setattr(checkpoints.Writer, "is_due", lambda *_: True)
-        assert cli.main(tiny_arguments(leaves, workdir)) == 130
 
 
 @pytest.fixture(scope="module")
@@ -157,11 +141,38 @@ def test_the_best_few_and_the_latest_are_kept(leaves, tmp_path):
 
 
 def test_the_best_epoch_is_scored_and_not_the_last(leaves, tmp_path, monkeypatch):
-    monkeypatch.setattr(Classify, "merit", lambda _, metrics: (metrics["loss"],))
-    result = run_tiny(leaves, tmp_path)
+    monkeypatch.setitem(Classify.metric_signs, "loss", 1)
+    result = run_tiny(leaves, tmp_path, {"train.select_by": "loss"})
     losses = [epoch["val"]["loss"] for epoch in read_epochs(tmp_path)]
     assert result["best_epoch"] < 3
     assert result["val"]["loss"] == pytest.approx(max(losses), 1e-5)
+
+
+def test_plateaus_and_early_stopping_survive_a_resume(leaves, tmp_path, capsys, monkeypatch):
+    # With the sign turned, the first epoch is the best, and each later one tries the patience.
+    monkeypatch.setitem(Classify.metric_signs, "loss", 1)
+    settings = {
+        "optim.name": "adamw",
+        "optim.schedule": "plateau",
+        "optim.plateau_epochs": 2,
+        "optim.decay_factor": 0.5,
+        "optim.least_learning_rate": 0.002,
+        "train.patience_epochs": 6,
+        "train.epochs": 50,
+        "train.label_smoothing": 0.1,
+        "train.class_weighting": 1,
+    }
+    result = run_tiny(leaves, tmp_path / "alone", settings)
+    rates = [epoch["learning_rate"] for epoch in read_epochs(tmp_path / "alone")]
+    assert rates == [0.005] * 3 + [0.0025] * 2 + [0.002] * 2
+    assert (result["epochs"], result["stopped_early"]) == (7, True)
+    assert "Stopped early" in capsys.readouterr().out
+
+    interrupt(leaves, tmp_path / "resumed", 31, settings)  # Within the fifth epoch.
+    run_tiny(leaves, tmp_path / "resumed", settings)
+    assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
+    (tmp_path / "resumed/result.json").unlink()  # As if stopped while scoring.
+    assert run_tiny(leaves, tmp_path / "resumed", settings)["epochs"] == 7
 
 
 def test_a_diverging_run_stops_with_advice(leaves, tmp_path, capsys):

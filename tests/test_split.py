@@ -79,3 +79,12 @@ def test_a_leaky_given_split_is_kept_and_counted_and_not_made_worse():
     assigned = split.assign(given, TENTHS, 0)
     assert [sample.split for sample in assigned] == ["train"] * 9 + ["test"] + ["val"] * 9
     assert split.leaked(assigned) == 9
+
+
+def test_a_count_per_class_comes_first_and_a_share_is_of_the_rest():
+    given = samples({"background": 703, "healthy": 768, "scab": 700})
+    found = counts(split.assign(given, {"val": 0.15, "test": 0.1}, 0, {"val": 0, "test": 64}))
+    assert [found[name, "test"] for name in ("background", "healthy", "scab")] == [64] * 3
+    assert [found[name, "val"] for name in ("background", "healthy", "scab")] == [96, 106, 95]
+    with pytest.raises(UserError, match="test_per_class=700 would leave scab"):
+        split.assign(given, TENTHS, 0, {"test": 700})

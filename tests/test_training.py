@@ -128,10 +128,9 @@ def test_the_report_stands_alone_and_names_stay_text(tmp_path):
     assert not page.tags & {"script", "i", "link"}
     for text in (*classes, "Confusion matrix", "precision", "Photos per class and split"):
         assert text in page.text
-    rows = read_csv(tmp_path / "run/predictions.csv")
-    mistakes = sum(row["truth"] != row["label"] for row in rows if row["split"] == "test")
     assert all(source.startswith("data:image/") for source in page.sources)
-    assert len(page.sources) == 3 + 24 + mistakes > 27  # Curves, augmented samples, mistakes.
+    # Four plots, the training samples, and each of nine test photos beside its map.
+    assert len(page.sources) == 4 + 24 + 2 * 9
     for name in ("predictions.csv", "split.csv"):
         cells = [cell for row in read_csv(tmp_path / "run" / name) for cell in row.values()]
         assert not any(cell.startswith("=") for cell in cells)

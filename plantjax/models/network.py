@@ -128,7 +128,7 @@ class Network:
     def training_flops(self) -> int:
         """Per image, with direct convolutions, counting the backward pass as two forward passes."""
         forward = functools.partial(self._infer, STOCK)
-        return 3 * product_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
+        return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
 
     def _infer(self, chosen: Kernels, weights: Weights, x: jax.Array) -> jax.Array:
         return self._call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, chosen)
@@ -192,9 +192,9 @@ def _weights(model: nnx.Module) -> Weights:
     )
 
 
-def product_flops(program: Any) -> int:
+def _product_flops(program: Any) -> int:
     """Operations in a jaxpr's convolutions and matrix products."""
-    flops = sum(map(product_flops, jax.extend.core.subjaxprs(program)))
+    flops = sum(map(_product_flops, jax.extend.core.subjaxprs(program)))
     for equation in program.eqns:
         if equation.primitive.name == "conv_general_dilated":
             kernel = equation.invars[1].aval.shape

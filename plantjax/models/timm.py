@@ -114,10 +114,13 @@ def _counterpart(model: str) -> Counterpart:
 
 def _locate(source: str) -> Path:
     path = Path(source).expanduser()
+    if path.is_dir() and not (path / _WEIGHTS).exists():
+        raise UserError(f"model.pretrained={source} is neither a run folder nor has {_WEIGHTS}.")
     if path.exists():
         return path / _WEIGHTS if path.is_dir() else path
     # A mistyped path, such as runs/frist, is not sent to the hub.
-    if not _HUB_NAME.fullmatch(source) or path.parent.is_dir() or path.suffix == ".safetensors":
+    is_local = path.parent.is_dir() and path.parent.name != "timm"
+    if not _HUB_NAME.fullmatch(source) or is_local or path.suffix == ".safetensors":
         raise UserError(
             f"model.pretrained={source} does not exist. Give a run folder, a safetensors file, "
             "`imagenet`, or a Hugging Face name such as timm/resnet18.a1_in1k."
