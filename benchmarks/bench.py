@@ -5,7 +5,8 @@ from typing import Any
 
 import jax
 
-from plantjax import dataset, hardware, origin, plan, trainer
+from plantjax import dataset, hardware, origin, plan
+from plantjax.arrays import Arrays
 from plantjax.config import values
 from plantjax.feed import Batch
 from plantjax.step import Knobs, State
@@ -23,7 +24,7 @@ def build(
     config = values.resolve(settings["config"], overrides)
     data = dataset.read(config).with_new_split(config)
     planned = plan.make(config, data, platform or machine, origin.read(config.model))
-    return Trainer(planned, trainer.decode(planned, data))
+    return Trainer(planned, Arrays(planned, data).for_steps())
 
 
 class Bench:

@@ -40,6 +40,8 @@ _XCEPTION = {
 }
 _EDEN = {"train.epochs": 20, "train.patience_epochs": 0, "optim.schedule": "constant"}
 _BEANS = {"data.fit": "squash"}  # The photos are smaller than 500 px.
+_SMALL = {"data.image_size": 128}
+_NO_MASKS = {"model.segmenter": ""}
 _GPU_PATH = {"train.precision": "bfloat16", "data.placement": "resident", "train.devices": 1}
 
 MODES = {
@@ -55,6 +57,9 @@ MODES = {
             "xception-16": Case("eden_xception", 16, 128, _XCEPTION, held_out=40),
             "eden-48": Case("eden_xception", 48, 240, _EDEN, held_out=48, random_weights=True),
             "beans-32": Case("beans_cnn", 32, 1024, _BEANS, held_out=128),
+            "unet-8": Case("cvppp_unet", 8, 48, _SMALL, held_out=16),
+            "segnet-8": Case("cvppp_segnet", 8, 48, _SMALL, held_out=16),
+            "counter-8": Case("cvppp_counter", 8, 48, _SMALL | _NO_MASKS, held_out=16),
         },
         {"train.epochs": 3, "train.precision": "float32"},
         held_out=256,
@@ -73,6 +78,9 @@ MODES = {
             "fine-tuning-16": Case("apple_scab_resnet34", 16, 2048, random_weights=True),
             "xception-48": Case("eden_xception", 48, 2016, _XCEPTION),
             "beans-32": Case("beans_cnn", 32, 2048, _BEANS),
+            "unet-8": Case("cvppp_unet", 8, 256, held_out=16),
+            "segnet-8": Case("cvppp_segnet", 8, 256, held_out=16),
+            "counter-8": Case("cvppp_counter", 8, 256, _NO_MASKS, held_out=16),
         },
         _GPU_PATH | {"train.epochs": 3},
         held_out=256,

@@ -24,7 +24,7 @@ _FEW = 2048  # Photos for jobs that do not depend on how many there are.
 _SHARED_SET = 3734
 
 # plantjax tunes glibc's allocator for itself, so the peer gets the same.
-_PEER_MALLOC = (
+PEER_MALLOC = (
     "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736:glibc.malloc.hugetlb=1"
 )
 
@@ -103,8 +103,8 @@ class Jobs:
         lines = (workdir / "metrics.jsonl").read_text().splitlines()
         return measured | {
             "epochs": [json.loads(line)["images_per_second"] for line in lines],
-            "val_accuracy": result["val"]["accuracy"],
-            "test_accuracy": result["test"]["accuracy"],
+            "val_accuracy": result["val"].get("accuracy"),
+            "test_accuracy": result["test"].get("accuracy"),
             "peak_device_bytes": result["peak_device_bytes"],
             "seconds": result["seconds"],
         }
@@ -115,7 +115,7 @@ class Jobs:
         overrides = self._overrides(case, images or min(case.images, _FEW))
         config = values.resolve(files.load_config(case.config), overrides)
         model = config.model
-        counterpart = timm.COUNTERPARTS[model.name] if model.pretrained else None
+        counterpart = timm.counterpart_of(model.name) if model.pretrained else None
         named = timm.full_name(model.pretrained, model.name) if counterpart else ""
         config = dataclasses.replace(config, model=dataclasses.replace(model, pretrained=named))
         request, answer = self.scratch / "settings.json", self.scratch / "answer.json"
@@ -164,15 +164,17 @@ class Jobs:
             "JAX_PLATFORMS": "cpu" if one_core or self.mode.device == "cpu" else "cuda,cpu",
         }
         if side == "peer":
-            env = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "GLIBC_TUNABLES": _PEER_MALLOC}
+            env = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "GLIBC_TUNABLES": PEER_MALLOC}
         return process.measure(command, env, self.scratch / "log", self.deadline, one_core=one_core)
 
     def _overrides(self, case: Case, images: int) -> dict[str, Any]:
         held_out = case.held_out or self.mode.held_out
-        folder = self.scratch / f"photos-{images}-{held_out}"
+        is_labelled = files.load_config(case.config).task == "classify"
+        folder = self.scratch / f"{'photos' if is_labelled else 'rosettes'}-{images}-{held_out}"
         if not folder.exists():
-            subsets.make(
-                self.data, folder, {"train": images, "val": held_out, "test": held_out // 4}
+            sizes = {"train": images, "val": held_out, "test": held_out // 4}
+            subsets.make(self.data, folder, sizes) if is_labelled else subsets.rosettes(
+                folder, sizes
             )
         overrides = self.mode.overrides | case.overrides
         overrides |= {"data.path": str(folder), "train.batch_size": case.batch_size}

@@ -17,6 +17,12 @@ import peer_models
 from peer_data import Batch, InMemory, Recolour, loader
 from worker import Settings, rates, serve
 
+LOSSES = {
+    "classify": nn.functional.cross_entropy,
+    "segment": lambda logits, masks: peer_models.dice_loss(logits.softmax(1)[:, 1:], masks),
+    "count": nn.functional.mse_loss,
+}
+
 
 class Learner:
     def __init__(self, settings: Settings) -> None:
@@ -41,6 +47,7 @@ class Learner:
             if optim["name"] == "sgd"
             else torch.optim.Adam(parameters, optim["learning_rate"], fused=True)
         )
+        self.loss = LOSSES[config["task"]]
         self.recolour = Recolour(settings).to(self.device)
         self.autocast = torch.autocast(
             self.device.type, torch.bfloat16, enabled=config["train"]["precision"] == "bfloat16"
@@ -79,19 +86,24 @@ class Learner:
     def step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         self.optimizer.zero_grad()
         with self.autocast:
-            loss = nn.functional.cross_entropy(self.forward(images), labels)
+            loss = self.loss(self.forward(images), labels)
         loss.backward()
         self.optimizer.step()
         return loss.detach()
 
     @torch.inference_mode()
-    def accuracy(self, batches: Any) -> float:
+    def merit(self, batches: Any) -> float:
+        """Accuracy for labels, and otherwise minus the loss."""
         self.model.eval()
         hits = []
         for images, labels in itertools.starmap(self.put, batches):
             with self.autocast:
-                views = self.eager(images).softmax(1).unflatten(0, (len(labels), -1))
-            hits.append(views.mean(1).argmax(1) == labels)
+                outputs = self.eager(images)
+            if labels.is_floating_point():
+                hits.append(-self.loss(outputs.float(), labels).expand(len(labels)))
+            else:
+                views = outputs.softmax(1).unflatten(0, (len(labels), -1))
+                hits.append(views.mean(1).argmax(1) == labels)
         self.model.train()
         return torch.cat(hits).float().mean().item()
 
@@ -101,7 +113,7 @@ def train(settings: Settings) -> dict[str, Any]:
     learner, folder = Learner(settings), Path(settings["workdir"])
     folder.mkdir(parents=True)
     batches, val = learner.batches("train"), learner.batches("val")
-    epochs, best = [], -1.0
+    epochs, best = [], -torch.inf
     for _ in range(settings["config"]["train"]["epochs"]):
         started = time.monotonic()
         loss, images = 0, 0
@@ -110,17 +122,21 @@ def train(settings: Settings) -> dict[str, Any]:
             images += len(batch[1])
         print(f"loss {loss:.4f}")  # Waits for the device.
         epochs.append(images / (time.monotonic() - started))
-        if (accuracy := learner.accuracy(val)) > best:
+        if (accuracy := learner.merit(val)) > best:
             best = accuracy
             torch.save(learner.model.state_dict(), folder / "best.pt")
         torch.save(
             (learner.model.state_dict(), learner.optimizer.state_dict()), folder / "latest.pt"
         )
     learner.model.load_state_dict(torch.load(folder / "best.pt"))
+    test, is_labelled = (
+        learner.merit(learner.batches("test")),
+        settings["config"]["task"] == "classify",
+    )
     return {
         "epochs": epochs,
-        "val_accuracy": best,
-        "test_accuracy": learner.accuracy(learner.batches("test")),
+        "val_accuracy": best if is_labelled else None,
+        "test_accuracy": test if is_labelled else None,
         "peak_device_bytes": torch.cuda.max_memory_allocated()
         if torch.cuda.is_available()
         else None,

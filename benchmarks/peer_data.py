@@ -67,7 +67,23 @@ def _augmentations(size: int, augment: dict[str, float]) -> list[Any]:
     return [step(augment[name]) for name, step in steps.items() if augment[name]]
 
 
+def _rosettes(config: dict[str, Any], split: str) -> Dataset:
+    """Photos with their masks [1, S, S] or their counts [1], unaugmented."""
+    folder, size = Path(config["data"]["path"], split), [config["data"]["image_size"]] * 2
+    pairs = []
+    for path in sorted((folder / "images").iterdir()):
+        photo, labels = (
+            torchvision.io.decode_image(p) for p in (path, folder / "masks" / path.name)
+        )
+        mask = v2.functional.resize(labels, size, v2.InterpolationMode.NEAREST_EXACT) > 0
+        target = mask if config["task"] == "segment" else labels.max()[None]
+        pairs.append((v2.functional.resize(photo, size), target.float()))
+    return pairs
+
+
 def photos(settings: Settings, split: str) -> Dataset:
+    if settings["config"]["task"] != "classify":
+        return _rosettes(settings["config"], split)
     data, augment = settings["config"]["data"], settings["config"]["augment"]
     size = data["image_size"]
     resize = {

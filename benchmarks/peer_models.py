@@ -1,5 +1,6 @@
 """The peer's models: torchvision's and timm's wherever they have one."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -38,7 +39,72 @@ def beans_cnn(name: str, pretrained: str) -> Stages:
     ]
 
 
-BACKBONES = {"resnet18": resnet, "resnet34": resnet, "xception": xception, "beans_cnn": beans_cnn}
+def _convs(widths: list[int], kernel: int = 3) -> nn.Sequential:
+    stack = nn.Sequential()
+    for inputs, filters in itertools.pairwise(widths):
+        conv = nn.Conv2d(inputs, filters, kernel, padding=kernel // 2, bias=False)
+        stack.extend([conv, nn.BatchNorm2d(filters), nn.ReLU(inplace=True)])
+    return stack
+
+
+def leaf_counter(name: str, pretrained: str) -> Stages:
+    widths = [3, 32, 32], [32, 64, 64], [64, 128, 128], [128, *[256] * 3], [256, *[512] * 4]
+    stages = list(map(_convs, widths, (9, 9, 5, 5, 5)))
+    return [*(stage.append(nn.MaxPool2d(2)) for stage in stages[:-1]), stages[-1]]
+
+
+class UNet(nn.Module):
+    def __init__(self, outputs: int, width: int = 64, depth: int = 4) -> None:
+        super().__init__()
+        widths = [width * 2**level for level in range(depth + 1)]
+        self.down = nn.ModuleList(_convs([a, b, b]) for a, b in itertools.pairwise([3, *widths]))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, 2) for w in widths[-2::-1])
+        self.up = nn.ModuleList(_convs([2 * w, w, w]) for w in widths[-2::-1])
+        self.head = nn.Conv2d(width, outputs, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips = [self.down[0](x)]
+        for stage in self.down[1:]:
+            skips.append(stage(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for grow, stage in zip(self.grow, self.up, strict=True):
+            x = stage(torch.cat([skips.pop(), grow(x)], 1))
+        return self.head(x)
+
+
+class SegNet(nn.Module):
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        groups = [3, 64, 64], [64, 128, 128], [128, *[256] * 3], [256, *[512] * 3], [512] * 4
+        self.down = nn.ModuleList(map(_convs, groups))
+        self.up = nn.ModuleList(_convs([w for w in group[::-1] if w > 3]) for group in groups[::-1])
+        self.head = nn.Conv2d(64, outputs, 3, padding=1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        winners = []
+        for stage in self.down:
+            x, won = nn.functional.max_pool2d(stage(x), 2, return_indices=True)
+            winners.append(won)
+        for stage in self.up:
+            x = stage(nn.functional.max_unpool2d(x, winners.pop(), 2))
+        return self.head(x)
+
+
+def dice_loss(plant: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """Both [B, 1, H, W]."""
+    return (
+        1 - ((2 * (plant * truth).sum((1, 2, 3)) + 1) / ((plant + truth).sum((1, 2, 3)) + 1)).mean()
+    )
+
+
+SEGMENTERS = {"unet": UNet, "segnet": SegNet}
+BACKBONES = {
+    "leaf_counter": leaf_counter,
+    "resnet18": resnet,
+    "resnet34": resnet,
+    "xception": xception,
+    "beans_cnn": beans_cnn,
+}
 
 
 def _timm(architecture: str, pretrained: str) -> nn.Module:
@@ -61,7 +127,10 @@ def _head(settings: dict[str, Any], features: torch.Tensor, classes: int) -> nn.
 def build(config: dict[str, Any], classes: int) -> tuple[nn.Module, nn.Module]:
     """The frozen part, which may be empty, and the trained part."""
     model, size = config["model"], config["data"]["image_size"]
-    if model["name"] == "alexnet":
+    classes = 1 if config["task"] == "count" else classes
+    if model["name"] in SEGMENTERS:
+        stages, head = [], SEGMENTERS[model["name"]](2)
+    elif model["name"] == "alexnet":
         stages, head = alexnet(classes)
     else:
         stages = BACKBONES[model["name"]](model["name"], model["pretrained"])

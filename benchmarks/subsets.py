@@ -1,12 +1,16 @@
-"""Folders of links to real photos, in the sizes that the benchmark needs."""
+"""Folders of links to real photos, and of generated rosettes, in the sizes that the benchmark needs."""
 
 import collections
 import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from plantjax import dataset
 from plantjax.config import values
+from plantjax.data import rosettes as drawn
 
 
 def make(
@@ -30,3 +34,14 @@ def make(
             photo = data.photos[sample.file].path
             place(folder / split / sample.target / f"{i}{photo.suffix}", photo)
     return folder
+
+
+def rosettes(folder: Path, sizes: Mapping[str, int]) -> None:
+    """<split>/images and <split>/masks, whose values count the leaves."""
+    rng = np.random.default_rng(0)
+    for split, size in sizes.items():
+        for i in range(size):
+            photo, labels = drawn.draw(rng, drawn.DIRECTORIES["A1"])
+            for kind, image in (("images", photo), ("masks", Image.fromarray(labels))):
+                (folder / split / kind).mkdir(parents=True, exist_ok=True)
+                image.save(folder / split / kind / f"{i}.png")

@@ -37,11 +37,17 @@ class ActivationMap:
         """Over a photo of `extent` [2], as floats of `shape`: 0 to 1, and NaN outside all views."""
         down, across = ((np.arange(n) + 0.5) * to / n for n, to in zip(shape, extent, strict=True))
         total, count = np.zeros((2, len(down), len(across)))
-        for cells, (place, mirrored) in zip(self.cells, VIEWS[self.views], strict=True):
-            (top, left), (bottom, right) = self.preprocessing.box(extent, place)
+        for cells, view in zip(self.cells, VIEWS[self.views], strict=True):
+            (top, left), (bottom, right) = self.preprocessing.box(extent, view.place)
             y, x = (down - top) / (bottom - top), (across - left) / (right - left)
             seen = np.outer(np.abs(y - 0.5) <= 0.5, np.abs(x - 0.5) <= 0.5)
-            total += seen * self._between(self._between(cells, y).T, 1 - x if mirrored else x).T
+            total += (
+                seen
+                * self._between(
+                    self._between(cells, 1 - y if view.upside_down else y).T,
+                    1 - x if view.mirrored else x,
+                ).T
+            )
             count += seen
         heat = np.maximum(total, 0) / np.maximum(count, 1)
         return np.where(count, heat / (heat.max() or 1), np.nan)

@@ -5,18 +5,25 @@ from jax.typing import DTypeLike
 from plantjax.config.schema import Config
 from plantjax.models.kernels import Kernels
 from plantjax.models.network import Network
-from plantjax.models.staged import HeadDesign
+from plantjax.models.staged import LINEAR, HeadDesign
 from plantjax.tasks.task import Task
 
 
 def network(config: Config, task: Task, dtype: DTypeLike, kernels: Kernels) -> Network:
     model = config.model
+    head = HeadDesign(model.pooling, model.hidden, model.dropout)
+    options = {
+        "head": head != LINEAR and head,
+        "channels": bool(model.segmenter) and 4,
+        "width": model.width,
+        "depth": model.depth,
+    }
     return Network(
         model.name,
         outputs=task.outputs,
         image_size=config.data.image_size,
         dtype=dtype,
         kernels=kernels,
-        head=HeadDesign(model.pooling, model.hidden, model.dropout),
         freeze=model.freeze,
+        **{name: value for name, value in options.items() if value},
     )

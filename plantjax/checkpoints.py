@@ -3,6 +3,7 @@
 Both are host arrays by name, so they open on any number and kind of device.
 """
 
+import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from plantjax import devices
 from plantjax.errors import UserError
 
 _TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
+_WEIGHT = re.compile(r"(?:weights\.)?(?:params|statistics)\.(.+)")
 
 
 def latest(folder: Path) -> Path | None:
@@ -27,25 +29,23 @@ def latest(folder: Path) -> Path | None:
     return max(saved, default=None)
 
 
+def best(folder: Path, epoch: int) -> Path:
+    return folder / _best_name(epoch)
+
+
 def read_latest(folder: Path, template: Any) -> tuple[Any, dict[str, Any]] | None:
     """The newest state, shaped like `template`, and the record that was saved with it."""
     return _read(path, template) if (path := latest(folder)) else None
 
 
 def read_best(folder: Path, epoch: int, template: Any) -> Any:
-    return _read(folder / _best_name(epoch), template)[0]
+    return _read(best(folder, epoch), template)[0]
 
 
-def latest_weights(folder: Path) -> dict[str, np.ndarray]:
-    """By their names in the model."""
-    arrays = _restore(path)[0] if (path := latest(folder)) else {}
-    return {n.split(".", 2)[2]: array for n, array in arrays.items() if n.startswith("weights.")}
-
-
-def best_weights(folder: Path, epoch: int) -> dict[str, np.ndarray]:
-    """By their names in the model."""
-    arrays, _ = _restore(folder / _best_name(epoch))
-    return {name.partition(".")[2]: array for name, array in arrays.items()}
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    """From either kind of checkpoint, by their names in the model."""
+    matches = ((_WEIGHT.fullmatch(name), array) for name, array in _restore(path)[0].items())
+    return {match[1]: array for match, array in matches if match}
 
 
 class Writer:
@@ -80,8 +80,8 @@ class Writer:
         waited = time.monotonic() - self._last_start
         return waited >= max(interval_seconds, self._last_seconds / _TIME_BUDGET)
 
-    def save(self, step: int, state: Any, record: Mapping[str, Any], best: Sequence[int]) -> None:
-        """Writes the held weights and `state`, then removes all that `best` does not name."""
+    def save(self, step: int, state: Any, record: Mapping[str, Any], kept: Sequence[int]) -> None:
+        """Writes the held weights and `state`, then removes all that `kept` does not name."""
         self.wait()
         self._last_start = time.monotonic()
         if devices.is_leader():
@@ -89,7 +89,7 @@ class Writer:
             # The best first, so that the latest never names one that is not on disk.
             items = self._take_unwritten() | {newest: (_snapshot(state), record)}
             self._write = self._thread.submit(
-                self._replace, items, {newest, *map(_best_name, best)}
+                self._replace, items, {newest, *map(_best_name, kept)}
             )
 
     def save_best(self) -> None:

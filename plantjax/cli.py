@@ -99,7 +99,9 @@ def _evaluate_parser() -> argparse.ArgumentParser:
 
 def _photos_parser(command: str, description: str, out: str) -> argparse.ArgumentParser:
     parser = _run_parser(command, description)
-    parser.add_argument("photos", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER")
+    parser.add_argument(
+        "photos", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER", help="or one CSV table"
+    )
     parser.add_argument("--data", metavar="DIR", help="with --split, a copy of the run's data")
     parser.add_argument("--out", type=Path, required=True, metavar=out)
     return parser
@@ -112,6 +114,13 @@ def _explain_parser() -> argparse.ArgumentParser:
 def _predict_parser() -> argparse.ArgumentParser:
     parser = _photos_parser("predict", "Write a row for each photo.", "FILE.csv")
     parser.add_argument(
-        "--submission", action="store_true", help="the challenge's format: a probability per class"
+        "--submission", action="store_true", help="PlantVillage's format, or CVPPP's in a folder"
     )
+    parser.add_argument("--masks", type=Path, metavar="DIR", help="write each photo's mask here")
+    parser.add_argument(
+        "--tile", type=int, default=0, metavar="PIXELS", help="segment in squares of this side"
+    )
+    table = parser.add_argument_group("growth curves, from a table of photos")
+    table.add_argument("--plant-column", metavar="NAME", help="by default plant or pot")
+    table.add_argument("--time-column", metavar="NAME", help="by default time, day or date")
     return parser

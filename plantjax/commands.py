@@ -1,6 +1,7 @@
 """What each command does with its parsed arguments."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 from plantjax import (
@@ -9,15 +10,17 @@ from plantjax import (
     epoch_log,
     experiment,
     explanations,
+    growth,
     hardware,
-    labelled,
+    output_folder,
     outputs,
     storage,
+    submissions,
 )
 from plantjax.config import files, values
-from plantjax.data.index import Index
 from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
+from plantjax.selection import Selection
 from plantjax.trained import TrainedRun
 
 
@@ -25,9 +28,8 @@ def run(args: argparse.Namespace) -> None:
     hardware.keep_freed_memory()
     if args.cpu:
         hardware.ask_for_cpu()
-    {"train": train, "evaluate": evaluate, "predict": predict, "explain": explain}[args.command](
-        args
-    )
+    commands = {"train": train, "evaluate": evaluate, "predict": predict, "explain": explain}
+    commands[args.command](args)
 
 
 def train(args: argparse.Namespace) -> None:
@@ -43,35 +45,62 @@ def evaluate(args: argparse.Namespace) -> None:
     trained = api.load(args.run, args.config)
     if args.out:
         _check_replaceable(args.out, trained)
-    metrics = trained.evaluate(args.data, args.split)
-    console.say(epoch_log.metrics_text(metrics))
+    scored = trained.score(args.data, args.split)
+    console.say(epoch_log.metrics_text(scored.metrics))
+    epoch_log.say_subsets(scored.by_subset(trained.task))
     if args.out:
-        storage.write_json(args.out, metrics)
+        storage.write_json(args.out, scored.metrics)
 
 
 def predict(args: argparse.Namespace) -> None:
-    trained, photos = _run_and_photos(args)
-    _check_replaceable(args.out, trained)
+    trained, chosen = _run_and_photos(args)
+    rows: Iterable[outputs.Row] = trained.stream(chosen, tile=args.tile)
+    header = ["file", *chosen.columns, *trained.columns, *(["mask"] if args.masks else []), "error"]
+    if args.masks and not trained.mask_classes:
+        raise UserError("--masks needs a segmenter's run, or a counter's that has a segmenter.")
+    curves = None
+    if growth.MEASURES.keys() & trained.columns and not args.submission:
+        curves = growth.curves(chosen.columns, args.plant_column, args.time_column)
+    if not (args.submission and trained.task.submits_by_directory):
+        _check_replaceable(args.out, trained, header)
+    if curves:
+        (plot,) = output_folder.claim(args.out.parent, [f"{args.out.stem}-growth.svg"])
+        rows = curves.watching(rows)
+    if args.masks:
+        paths = _claim(args.masks, ".png", trained, chosen)
+        rows = outputs.with_masks_saved(rows, paths, len(trained.mask_classes))
     if args.submission:
-        outputs.write_submission(args.out, trained.task, trained.stream(photos))
+        submissions.write(args.out, trained.task, chosen, rows, trained.data_places)
     else:
-        outputs.write_table(args.out, outputs.table_header(trained.task), trained.stream(photos))
+        outputs.write_table(args.out, header, rows)
+    if curves and curves.points:
+        curves.save(plot)
+        console.say(f"Drew growth curves in {plot}.")
 
 
 def explain(args: argparse.Namespace) -> None:
-    trained, photos = _run_and_photos(args)
-    read_from = photos.places if isinstance(photos, Index) else photos
-    data = labelled.as_stored(trained.folder, trained.config).places
-    explanations.write(args.out, trained.task, trained.explain(photos), read_from, data)
+    trained, chosen = _run_and_photos(args)
+    rows, paths = trained.explain(chosen), _claim(args.out, explanations.SUFFIX, trained, chosen)
+    explanations.write(args.out, trained.columns, rows, paths)
 
 
-def _run_and_photos(args: argparse.Namespace) -> tuple[TrainedRun, Index | list[Path]]:
+def _run_and_photos(args: argparse.Namespace) -> tuple[TrainedRun, Selection]:
     if bool(args.photos) == bool(args.split) or (args.data and not args.split):
         raise UserError("Give either photos and folders, or --split (with --data if it has moved).")
     trained = api.load(args.run, args.config)
-    return trained, trained.split(args.split, args.data) if args.split else args.photos
+    return trained, trained.split(args.split, args.data) if args.split else trained.select(
+        args.photos
+    )
 
 
-def _check_replaceable(path: Path, trained: TrainedRun) -> None:
-    headers = outputs.table_header(trained.task), trained.task.submission_columns
-    outputs.check_replaceable(path, headers, trained.result["val"])
+def _claim(folder: Path, suffix: str, trained: TrainedRun, chosen: Selection) -> list[Path]:
+    """A file in `folder` for each photo."""
+    photos = [source for source in chosen.sources if isinstance(source, Path)]
+    names = output_folder.mirrored(photos, chosen.places, suffix)
+    return output_folder.claim(folder, names, [*chosen.places, *trained.data_places])
+
+
+def _check_replaceable(path: Path, trained: TrainedRun, *headers: list[str]) -> None:
+    usual = (["file", *trained.columns, *more, "error"] for more in ([], ["mask"]))
+    known = [*headers, *usual, trained.task.submission_columns]
+    outputs.check_replaceable(path, known, trained.result["val"])

@@ -20,11 +20,11 @@ def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write(path: Path, header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
     with storage.replacing(path) as file:
         plain = csv.writer(file, lineterminator="\n")
         quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        for row in itertools.chain([header], rows):
+        for row in itertools.chain([header] if header else [], rows):
             # csv would leave a carriage return bare, and so start a new row with what follows it.
             writer = (
                 quoted if any(isinstance(cell, str) and "\r" in cell for cell in row) else plain

@@ -19,22 +19,24 @@ class Devices:
         ordered = sorted(devices, key=lambda device: (device.process_index, device.id))
         mesh = Mesh(np.array(ordered), ("batch",), axis_types=(AxisType.Auto,))
         self.count = len(ordered)
+        self.processes = len({device.process_index for device in ordered})
+        self._rank = jax.process_index() if self.processes > 1 else 0
         self.kind: str = ordered[0].device_kind
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self.sharded = NamedSharding(mesh, PartitionSpec("batch"))
 
     def __str__(self) -> str:
-        hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+        hosts = f" in {self.processes} processes" if self.processes > 1 else ""
         return f"{self.count} x {self.kind}{hosts}"
 
     def own_rows(self, batch_size: int) -> slice:
         """This process's part of a global batch."""
-        share = batch_size // jax.process_count()
-        return slice(jax.process_index() * share, (jax.process_index() + 1) * share)
+        share = batch_size // self.processes
+        return slice(self._rank * share, (self._rank + 1) * share)
 
     def shard(self, own_rows: Any) -> Any:
         """A global batch from each process's own rows of it."""
-        if jax.process_count() == 1:
+        if self.processes == 1:
             return jax.device_put(own_rows, self.sharded)
         return jax.make_array_from_process_local_data(self.sharded, jax.device_get(own_rows))
 

@@ -8,7 +8,7 @@ from flax.traverse_util import flatten_dict
 
 from plantjax import console, devices
 from plantjax.config.schema import Train
-from plantjax.errors import UserError
+from plantjax.errors import UserError, listing
 from plantjax.history import History
 from plantjax.run_folder import RunFolder
 
@@ -20,6 +20,15 @@ def check_installed(settings: Train) -> None:
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+
+
+def say_subsets(subsets: Mapping[str, Mapping[str, float]]) -> None:
+    lines = []
+    for name, scores in subsets.items():
+        metrics = {key: value for key, value in scores.items() if key != "images"}
+        lines.append(f"{name} ({scores['images']:,} photos): {metrics_text(metrics)}")
+    if lines:
+        console.say(f"By subset:{listing(lines)}")
 
 
 @contextlib.contextmanager

@@ -5,12 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+_DISTINCT = [(0, 0, 0), (0, 200, 255), (255, 0, 200), (255, 220, 0), (255, 120, 0), (130, 80, 255)]
+CLASS_COLOURS = np.vstack([_DISTINCT, np.random.default_rng(0).integers(40, 256, (250, 3))]).astype(
+    np.uint8
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str | int | float]]  # Floats are rates.
+    rows: Sequence[Sequence[str | int | float]]
+    has_rates: bool = True  # Whether its floats lie from 0 to 1.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,4 +40,19 @@ class Reliability:
     note: str
 
 
-Exhibit = Table | Confusion | Gallery | Reliability
+@dataclasses.dataclass(frozen=True)
+class Scatter:
+    title: str
+    true: np.ndarray  # int [N]
+    predicted: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Masks:
+    title: str
+    classes: Sequence[str]
+    # By the scored photo's position: the true and the predicted mask [H, W], and a caption.
+    masks: dict[int, tuple[np.ndarray, np.ndarray, str]]
+
+
+Exhibit = Table | Confusion | Gallery | Reliability | Scatter | Masks

@@ -1,9 +1,7 @@
 """One run, from config to run folder: read, plan, decode, train, score, report."""
 
 import contextlib
-import importlib.metadata
 import os
-import platform
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,8 @@ from plantjax import (
     epoch_log,
     hardware,
     loop,
+    manifests,
+    pipeline,
     report,
     scoring,
     storage,
@@ -25,6 +25,7 @@ from plantjax import (
 )
 from plantjax import origin as origins
 from plantjax import plan as planning
+from plantjax.arrays import Arrays
 from plantjax.config import values
 from plantjax.config.schema import Config
 from plantjax.data.ancestry import Ancestry
@@ -36,8 +37,6 @@ from plantjax.naming import in_a_line
 from plantjax.origin import Origin
 from plantjax.plan import Plan
 from plantjax.run_folder import Manifest, RunFolder
-
-_LIBRARIES = ("plantjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
 
 
 def run(config: Config, folder: RunFolder) -> dict[str, Any]:
@@ -66,30 +65,43 @@ def run(config: Config, folder: RunFolder) -> dict[str, Any]:
 
 
 def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
-    stopwatch = Stopwatch()
     hardware.keep_freed_memory()
     machine = hardware.start()
+    if not stored and (first := pipeline.config_to_train(config)):
+        _prepare(config, folder, origins.read(config.model), machine)  # Any mistake shows now.
+        console.say(
+            f"Training the segmenter first, for {first.train.epochs} epochs. "
+            "Change it with --config.segmenter.KEY=VALUE."
+        )
+        run(first, folder.segmenter())
+        console.say("Training the counter.")
+    stopwatch = Stopwatch()
     with stopwatch.timing("prepare"), devices.together():
         origin = _origin(config, folder, stored)
-        data = _read_data(config, folder, origin.ancestry)
-        plan = planning.make(config, data, machine, origin)
-        history = History(config, plan.task, stopwatch)
+        plan, data = _prepare(config, folder, origin, machine)
         _introduce(plan, data, folder)
-        steps = trainer.Trainer(plan, trainer.decode(plan, data))
-    manifest = stored or _manifest(plan, data, origin)
+        steps = trainer.Trainer(plan, Arrays(plan, data).for_steps())
+    history = History(config, plan.task, stopwatch)
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_leader():
                 lock.enter_context(folder.locked())
-                _start(folder, manifest, data, origin, is_new=stored is None)
+                _start(folder, plan, data, is_new=stored is None)
         with devices.together():
             loop.fit(steps, folder, history)
         with devices.together():
-            _finish(plan, data, folder, manifest, history)
+            _finish(plan, data, folder, history)
+
+
+def _prepare(
+    config: Config, folder: RunFolder, origin: Origin, machine: hardware.Platform
+) -> tuple[Plan, Dataset]:
+    data = _read_data(config, folder, origin.ancestry)
+    return planning.make(config, data, machine, origin), data
 
 
 def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
-    if folder.is_vacant():
+    if folder.is_vacant(but_for_segmenter=bool(config.model.segmenter)):
         return None
     stored = folder.read_manifest()
     _refuse(folder, "recipe", values.recipe_changes(stored.config, config))
@@ -97,12 +109,18 @@ def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
 
 
 def _origin(config: Config, folder: RunFolder, stored: Manifest | None) -> Origin:
-    if stored and checkpoints.latest(folder.checkpoints):
-        return origins.resumed(folder, stored)
-    origin = origins.read(config.model)
-    if stored and stored.pretrained != origin.record():
-        _refuse(folder, "weights", [f"{origin.name} has changed"])
-    return origin
+    if stored and (checkpoint := checkpoints.latest(folder.checkpoints)):
+        origin = origins.resumed(folder, stored, checkpoint)
+    else:
+        origin = origins.read(config.model)
+        if stored and stored.pretrained != origin.record():
+            _refuse(folder, "weights", [f"{origin.name} has changed"])
+    if not config.model.segmenter:
+        return origin
+    is_own = stored or pipeline.config_to_train(config)
+    return origin.with_segmenter(
+        folder.segmenter() if is_own else RunFolder(config.model.segmenter)
+    )
 
 
 def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry) -> Dataset:
@@ -134,88 +152,56 @@ def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
     console.say(
         f"{plan.devices}, {plan.precision} | {len(data.samples):,} "
         f"{'generated ' if data.index.generated else ''}images ({parts}) | "
-        f"{len(plan.task.classes)} classes"
+        f"{plan.task.describe()}"
     )
-    console.say(f"Classes: {in_a_line(plan.task.classes)}")
+    if plan.task.classes:
+        console.say(f"Classes: {in_a_line(plan.task.classes)}")
     for note in (*data.notes(), *plan.notes, f"Run folder: {folder.name}"):
         console.say(note)
 
 
-def _manifest(plan: Plan, data: Dataset, origin: Origin) -> Manifest:
-    installed = {
-        name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES
-    }
-    return Manifest(
-        plan.config,
-        plan.task.classes,
-        plan.augmenter.preprocessing,
-        data={
-            "root": str(data.index.root),
-            "fingerprint": data.fingerprint(),
-            "images": data.counts(),
-            "generated": data.index.generated,
-        },
-        devices=_devices(plan),
-        versions={"python": platform.python_version()}
-        | {name: found.version for name, found in installed.items() if found},
-        pretrained=origin.record(),
-    )
-
-
-def _devices(plan: Plan) -> dict[str, Any]:
-    return {
-        "kind": plan.devices.kind,
-        "count": plan.devices.count,
-        "precision": plan.precision,
-        "augment_on": plan.augment_on,
-        "resident": plan.resident,
-    }
-
-
-def _start(
-    folder: RunFolder, manifest: Manifest, data: Dataset, origin: Origin, *, is_new: bool
-) -> None:
+def _start(folder: RunFolder, plan: Plan, data: Dataset, *, is_new: bool) -> None:
     # The folder was checked before it was locked, and decoding can take minutes.
-    if folder.result.exists() or (is_new and not folder.is_vacant()):
+    segmenter = plan.origin.segmenter
+    if folder.result.exists() or (
+        is_new and not folder.is_vacant(but_for_segmenter=bool(segmenter))
+    ):
         raise UserError(f"Another run has just used {folder.name}. Run the command again.")
     if is_new:
-        folder.write_manifest(manifest)
+        if segmenter:
+            pipeline.keep_copy(segmenter, folder)
+        folder.write_manifest(manifests.of(plan, data))
     if not folder.split.exists():
-        if manifest.has_ancestors:
-            folder.write_ancestry(origin.ancestry)
+        folder.write_ancestry(plan.origin.ancestry, data.index.groups)
         folder.write_split(data.samples)
 
 
-def _finish(
-    plan: Plan, data: Dataset, folder: RunFolder, manifest: Manifest, history: History
-) -> None:
+def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> None:
     (best_epoch,) = history.best_epochs(1)
     with history.stopwatch.timing("score"):
-        inference = Inference(folder, manifest, best_epoch, plan.devices, plan.network.kernels)
+        inference = Inference(folder, plan.devices, plan.network.kernels, best_epoch)
         scored = {
-            name: scoring.score(inference, data.index.root, samples, name, with_maps=True)
+            name: scoring.score(inference, data, samples, name, with_maps=True)
             for name in ("val", "test")
             if (samples := data.part(name))
         }
     if not devices.is_leader():
         return
-    temperature = plan.task.fit_temperature(scored["val"].outputs, scored["val"].targets)
+    temperature = plan.task.fit_temperature(scored["val"].judged)
     task = plan.task.at_temperature(temperature)
-    csv_files.write_records(
-        folder.predictions,
-        ("file", "split", "truth", *task.prediction_columns),
-        (row for part in scored.values() for row in part.rows(task)),
-    )
+    rows = [row for part in scored.values() for row in part.rows(task)]
+    csv_files.write_records(folder.predictions, list(rows[0]), rows)
     result = {
         "val": scored["val"].metrics,
         "test": scored["test"].metrics if "test" in scored else {},
+        "subsets": {name: part.by_subset(task) for name, part in scored.items()},
         "best_epoch": best_epoch,
         "epochs": len(history.epochs),
         "stopped_early": len(history.epochs) < plan.config.train.epochs,
         "temperature": temperature,
         "images_per_second": round(history.images_per_second(), 2),
         "parameters": plan.network.parameter_count(),
-        "devices": _devices(plan),
+        "devices": manifests.devices(plan),
         "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
         "data_root": str(data.index.root),
         "generated_data": data.index.generated,
@@ -233,6 +219,7 @@ def _announced(folder: RunFolder) -> dict[str, Any]:
     for name in ("val", "test"):
         if result[name]:
             console.say(f"{name}: {epoch_log.metrics_text(result[name])}{mark}")
+    epoch_log.say_subsets(result.get("subsets", {}).get("test", {}))
     console.say(
         f"{result['images_per_second']:,.1f} images/s in training, "
         f"{console.duration(result['seconds']['total'])} in all"

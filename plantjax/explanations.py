@@ -1,6 +1,5 @@
 """The pictures that `explain` writes, and the table that lists them."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,15 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from plantjax import activation_maps, outputs
+from plantjax import activation_maps, output_folder, outputs
 from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
-from plantjax.errors import UserError
-from plantjax.tasks.task import Task
 
 _LONG_SIDES = (512, 1280)  # The least that leaves a caption legible, and the most that is useful.
-_SUFFIX = ".map.jpg"
-_TABLE = "explanations.csv"
+SUFFIX = ".map.jpg"
 
 
 def drawn(
@@ -27,8 +23,9 @@ def drawn(
     picture = activation_maps.overlay(photo, heat)
     _caption(picture, lines)
     y, x = (np.unravel_index(np.nanargmax(heat), heat.shape) + np.array(0.5)) / heat.shape
-    peak = {"peak_x": round(float(x), 3), "peak_y": round(float(y), 3)} if np.nanmax(heat) else {}
-    return {"picture": picture, "map": heat} | peak
+    peak = {"peak_x": round(float(x), 3), "peak_y": round(float(y), 3)}
+    is_flat = np.isclose(np.nanmin(heat), np.nanmax(heat))
+    return {"picture": picture, "map": heat} | ({} if is_flat else peak)
 
 
 def _caption(picture: Image.Image, lines: Sequence[str]) -> None:
@@ -45,33 +42,15 @@ def _caption(picture: Image.Image, lines: Sequence[str]) -> None:
 
 
 def write(
-    folder: Path,
-    task: Task,
-    explained: Iterable[outputs.Row],
-    read_from: Sequence[Path],
-    data: Sequence[Path],
+    folder: Path, columns: Sequence[str], explained: Iterable[outputs.Row], paths: Sequence[Path]
 ) -> None:
-    """A picture for each photo, at its path below what `read_from` have in common."""
-    read_from = [path.expanduser() for path in read_from]
-    sources = [path.resolve() for path in (*read_from, *data) if path.is_dir()]
-    if inside := [source for source in sources if folder.resolve().is_relative_to(source)]:
-        raise UserError(
-            f"--out {folder} lies in {inside[0]}, where its pictures would be taken for photos. "
-            "Give a folder elsewhere."
-        )
-    if folder.is_file():
-        raise UserError(f"--out {folder} is a file. Give the name of a folder.")
-    header = ["file", "picture", "truth", *task.prediction_columns, "peak_x", "peak_y", "error"]
-    outputs.check_replaceable(folder / _TABLE, [header])
-    base = os.path.commonpath([os.path.abspath(p if p.is_dir() else p.parent) for p in read_from])
-
     def saved() -> Iterator[outputs.Row]:
-        for row in explained:
+        for row, path in zip(explained, paths, strict=True):
             if "picture" in row:
-                name = os.path.relpath(row["path"], base) + _SUFFIX
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                row["picture"].save(folder / name, quality=90, comment=b"")
-                row = {**row, "picture": name}
+                row["picture"].save(path, quality=90, comment=b"")
+                row = {**row, "picture": path.relative_to(folder).as_posix()}
             yield row
 
-    outputs.write_table(folder / _TABLE, header, saved())
+    (table,) = output_folder.claim(folder, ["explanations.csv"])
+    header = ["file", "picture", "truth", *columns, "peak_x", "peak_y", "error"]
+    outputs.write_table(table, header, saved())

@@ -9,7 +9,6 @@ from typing import Any
 
 from plantjax import optim
 from plantjax.config.schema import Config
-from plantjax.errors import UserError, suggestion
 from plantjax.tasks.task import Task
 
 Epoch = dict[str, Any]  # A line of metrics.jsonl.
@@ -50,9 +49,6 @@ class History:
         train, known = self.config.train, self.task.metric_signs
         self.selecting_metric = train.select_by or next(iter(known))
         self.shown_metrics = list(dict.fromkeys(("loss", next(iter(known)), self.selecting_metric)))
-        for key, name in (("select_by", self.selecting_metric), ("watch", train.watch)):
-            if name not in known:
-                raise UserError(f"train.{key}={name} is not a metric. {suggestion(name, known)}")
 
     def best_epochs(self, count: int) -> list[int]:
         """Best first, by validation. Small sets often tie; the lower loss then wins."""

@@ -1,7 +1,9 @@
 """Runs trained weights over photos. Test scores, `evaluate` and `predict` all come through here."""
 
+import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -18,98 +20,145 @@ from plantjax.errors import UserError
 from plantjax.models import MODELS
 from plantjax.models.kernels import Kernels
 from plantjax.models.network import Weights
-from plantjax.preprocessing import VIEWS
-from plantjax.run_folder import Manifest, RunFolder
+from plantjax.preprocessing import VIEWS, with_priors
+from plantjax.run_folder import RunFolder
 from plantjax.tasks import TASKS
 
 _VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
+_PIXELS_PER_DEVICE = 40 * 224**2
+_DENSE_COST = 8  # A model with an output per pixel has about that many times the activations.
 
 Problems = dict[int, decode.UnreadablePhoto]  # By position in the batch.
 
 
 class Answer(NamedTuple):
     output: np.ndarray  # Over all the photo's views.
-    activations: ActivationMap | None
+    activations: ActivationMap | None = None
+    segmented: np.ndarray | None = None  # The output of the run's segmenter.
+
+
+Answers = Iterator[Answer | decode.UnreadablePhoto]
 
 
 class Inference:
     """Never computes in bfloat16, so that a run predicts alike wherever it is moved."""
 
     def __init__(
-        self, folder: RunFolder, manifest: Manifest, epoch: int, devices: Devices, kernels: Kernels
+        self, folder: RunFolder, devices: Devices, kernels: Kernels, epoch: int = 0
     ) -> None:
-        config = manifest.config
+        """`epoch` is for a run that has not yet recorded its best."""
+        manifest = folder.read_manifest()
+        config, epoch = manifest.config, epoch or folder.read_result()["best_epoch"]
         if config.model.name not in MODELS:
             raise UserError(
                 f"{folder.name} was trained with your own model {config.model.name!r}. A run "
                 "folder holds no code, so pass the config file that defines it: --config FILE."
             )
-        self.task = TASKS[config.task](manifest.classes)
+        self.task = TASKS[config.task](manifest.classes, **manifest.task)
+        self.segmenter = (
+            Inference(folder.segmenter(), devices, kernels) if manifest.segmenter else None
+        )
         self._preprocessing, self._devices = manifest.preprocessing, devices
         self._test_views = config.data.test_views
         self._network = network = architecture.network(config, self.task, jnp.float32, kernels)
-        self.has_maps = network.is_staged
+        self.has_maps = network.has_top
         self._weights = devices.replicate(
             checkpoints.read_best(folder.checkpoints, epoch, network.shapes)
         )
         self._forward = step.jit(self._outputs_and_features, network, devices, donate=False)
         self._grad_cam = step.jit(network.grad_cam, network, devices, donate=False)
 
-    def _outputs_and_features(
-        self, weights: Weights, images: jax.Array
-    ) -> tuple[jax.Array, jax.Array | None]:
-        inputs = self._preprocessing.normalise(images)
-        if not self.has_maps:
-            return self._network.infer(weights, inputs), None
-        features = self._network.features(weights, inputs)
-        return self._network.top().infer(weights, features), features
-
     def answers(
         self, photos: Sequence[decode.Source], split: str = "test", *, with_maps: bool = False
-    ) -> Iterator[Answer | decode.UnreadablePhoto]:
+    ) -> Answers:
         """For each photo, in order. The val split is seen as it was during training."""
         if not len(photos):
             return
         kind = "centre" if split == "val" else self._test_views
-        views, count = len(VIEWS[kind]), self._devices.count
-        batch_size = count * min(_VIEWS_PER_DEVICE // views, math.ceil(len(photos) / count))
+        batch_size = self._batch_size(len(photos), len(VIEWS[kind]))
         starts = range(0, len(photos), batch_size)
 
-        def load(start: int) -> tuple[jax.Array, Problems]:
+        def load(start: int) -> tuple[np.ndarray, Problems]:
             return self._load(photos[start : start + batch_size], batch_size, kind)
 
         with (
             prefetched(load, starts, THREADS) as batches,
             console.progress(split, len(photos)) as bar,
+            contextlib.closing(self._segmented(photos)) as segmented,
         ):
             for start, (images, problems) in zip(starts, batches, strict=True):
-                answers = self._answer(images, kind, with_maps and self.has_maps)
+                masks = list(itertools.islice(segmented, batch_size))
+                answers = self._answer(images, masks, kind, with_maps and self.has_maps)
                 for i, answer in enumerate(answers[: len(photos) - start]):
-                    yield problems.get(i) or answer
+                    yield problems.get(i) or answer._replace(segmented=masks[i])
                     bar.advance()
 
-    def _answer(self, images: jax.Array, kind: str, with_maps: bool) -> list[Answer]:
-        views = len(VIEWS[kind])
-        outputs, features = self._forward(self._weights, images)
-        by_photo = np.asarray(outputs).reshape(-1, views, *outputs.shape[1:])
+    def _batch_size(self, photos: int, views: int) -> int:
+        pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.task.per_pixel else 1)
+        fitting = max(min(_VIEWS_PER_DEVICE, _PIXELS_PER_DEVICE // pixels) // views, 1)
+        return self._devices.count * min(fitting, math.ceil(photos / self._devices.count))
+
+    def _segmented(
+        self, photos: Sequence[decode.Source]
+    ) -> Generator[np.ndarray | None, None, None]:
+        answers = self.segmenter.answers(photos) if self.segmenter else itertools.repeat(None)
+        for answer in answers:
+            yield answer.output if isinstance(answer, Answer) else None
+
+    def _outputs_and_features(
+        self, weights: Weights, images: jax.Array, priors: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        inputs = with_priors(self._preprocessing.normalise(images), priors)
+        if not self.has_maps:
+            return self._network.infer(weights, inputs), None
+        features = self._network.features(weights, inputs)
+        return self._network.top().infer(weights, features), features
+
+    def _answer(
+        self, images: np.ndarray, masks: Sequence[np.ndarray | None], kind: str, with_maps: bool
+    ) -> list[Answer]:
+        views = VIEWS[kind]
+        batch = jax.tree.map(
+            lambda rows: rows.reshape(-1, *rows.shape[2:]),
+            (images, self._priors(masks, images, kind)),
+        )
+        outputs, features = self._forward(self._weights, *self._devices.shard(batch))
+        by_photo = np.array(outputs).reshape(-1, len(views), *outputs.shape[1:])
+        if self.task.per_pixel:
+            by_photo = np.stack(
+                [[view.flipped(x) for view, x in zip(views, own, strict=True)] for own in by_photo]
+            )
         merged = list(map(self.task.merge_views, by_photo))
         if not with_maps:
-            return [Answer(output, None) for output in merged]
-        evidence = np.repeat(list(map(self.task.evidence, merged)), views, axis=0)
+            return list(map(Answer, merged))
+        evidence = np.repeat(list(map(self.task.evidence, merged)), len(views), axis=0)
         maps = self._grad_cam(self._weights, features, self._devices.replicate(evidence))
         return [
             Answer(output, ActivationMap(cells, kind, self._preprocessing, self._network.grid))
             for output, cells in zip(merged, np.split(np.asarray(maps), len(merged)), strict=True)
         ]
 
+    def _priors(
+        self, masks: Sequence[np.ndarray | None], images: np.ndarray, kind: str
+    ) -> np.ndarray | None:
+        """The segmenter's masks for this process's `images`: uint8 [B, V, S, S]."""
+        if not self.segmenter:
+            return None
+        size = self._preprocessing.image_size
+        priors = np.zeros(images.shape[:-1], np.uint8)
+        own = self._devices.own_rows(len(images) * self._devices.processes)
+        for row, output in enumerate(masks[own]):
+            if output is not None:
+                mask = self.segmenter.task.at_size(output, (size, size))
+                priors[row] = [view.flipped(mask) for view in VIEWS[kind]]
+        return priors
+
     def _load(
         self, photos: Sequence[decode.Source], batch_size: int, kind: str
-    ) -> tuple[jax.Array, Problems]:
-        """uint8 [B * V, S, S, 3], black where there is no photo."""
-        own, size = (
-            range(batch_size)[self._devices.own_rows(batch_size)],
-            self._preprocessing.image_size,
-        )
+    ) -> tuple[np.ndarray, Problems]:
+        """This process's rows, uint8 [B, V, S, S, 3], black where there is no photo."""
+        own = range(batch_size)[self._devices.own_rows(batch_size)]
+        size = self._preprocessing.image_size
         images = np.zeros((len(own), len(VIEWS[kind]), size, size, 3), np.uint8)
         problems = {}
         for row, i in enumerate(range(own.start, min(own.stop, len(photos)))):
@@ -118,4 +167,4 @@ class Inference:
                 images[row] = self._preprocessing.views(photo, kind)
             except decode.UnreadablePhoto as error:
                 problems[i] = error
-        return self._devices.shard(images.reshape(-1, size, size, 3)), problems
+        return images, problems

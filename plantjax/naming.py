@@ -1,6 +1,7 @@
-"""How names are listed."""
+"""How names are listed and compared."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 
@@ -17,3 +18,8 @@ def naturally_sorted(names: Iterable[str]) -> list[str]:
 def in_a_line(names: Sequence[str], limit: int = 5) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return " | ".join(names[:limit]) + rest  # Names may hold commas.
+
+
+def loose_name(name: str) -> str:
+    # macOS stores accents apart from their letters, and Windows ignores case.
+    return unicodedata.normalize("NFKC", name).casefold()

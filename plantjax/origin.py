@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from plantjax.models import timm
 from plantjax.models.network import Network
 from plantjax.preprocessing import NORMALISATIONS, Normalisation
 from plantjax.run_folder import Manifest, RunFolder
+from plantjax.tasks import TASKS
 
 Arrays = Mapping[str, np.ndarray]  # By the names that a `Network` gives its weights.
-_HEAD = "head."
+_HEAD, _DECODER = "head.", "decoder."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,19 @@ class Origin:
     classes: Sequence[str] | None = None  # Those of its head.
     ancestry: Ancestry = dataclasses.field(default_factory=Ancestry)
     name: str = ""
+    is_run: bool = False
+    segmenter: RunFolder | None = None
+    segmenter_record: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def with_segmenter(self, run: RunFolder) -> "Origin":
+        """The counter must not be scored on what its segmenter trained on, either."""
+        manifest = run.read_manifest()
+        if not TASKS[manifest.config.task].per_pixel:
+            raise UserError(f"model.segmenter={run.name} is not a segmenter's run.")
+        views = manifest.config.data.test_views, dataclasses.asdict(manifest.preprocessing)
+        record = {"sha256": digest(_best_weights(run)), "views": repr(views)}
+        ancestry = self.ancestry | run.read_trained_on(manifest)
+        return dataclasses.replace(self, ancestry=ancestry, segmenter=run, segmenter_record=record)
 
     def record(self) -> dict[str, Any]:
         if not self.name:
@@ -34,7 +49,7 @@ class Origin:
         return {
             "name": self.name,
             "sha256": digest(self.arrays),
-            "is_run": bool(self.ancestry.ties),
+            "is_run": self.is_run,
         }
 
     def fitted(self, network: Network, classes: Sequence[str]) -> tuple[Arrays, str]:
@@ -42,9 +57,12 @@ class Origin:
         if not self.name:
             return {}, ""
         needed = {name: leaf.shape for name, leaf in network.shapes.by_name().items()}
-        found = {name: array.shape for name, array in self.arrays.items()}
+        arrays = {name: _for_channels(a, needed.get(name)) for name, a in self.arrays.items()}
+        found = {name: array.shape for name, array in arrays.items()}
+        # A backbone's weights lack a U-Net's decoder.
+        fresh = (_HEAD,) if any(name.startswith(_DECODER) for name in found) else (_HEAD, _DECODER)
         misfits = [name for name in needed | found if needed.get(name) != found.get(name)]
-        if wrong := [name for name in misfits if not name.startswith(_HEAD)]:
+        if wrong := [name for name in misfits if not name.startswith(fresh)]:
             lines = [
                 f"{name}: the model has {needed.get(name)}, the weights {found.get(name)}"
                 for name in wrong
@@ -56,14 +74,20 @@ class Origin:
         if broken := [name for name, array in self.arrays.items() if not np.isfinite(array).all()]:
             raise UserError(f"The weights of {self.name} are not all finite, as in {broken[0]}.")
         if not misfits and self.classes is not None and list(self.classes) == list(classes):
-            return self.arrays, f"Starting from {self.name}, with its head."
+            return arrays, f"Starting from {self.name}, with its head."
         if not any(name.startswith(_HEAD) for name in needed):
             raise UserError(
                 f"{self.name} has other classes. To get a new output layer, the model must keep "
                 "that layer in an attribute named `head`."
             )
-        backbone = {name: a for name, a in self.arrays.items() if not name.startswith(_HEAD)}
+        backbone = {name: a for name, a in arrays.items() if not name.startswith(_HEAD)}
         return backbone, f"Starting from {self.name}, with a new head."
+
+
+def _for_channels(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
+    """A first convolution on RGB also serves with a mask as a fourth channel, at first unheeded."""
+    is_widened = shape is not None and array.shape[2:3] == (3,) and shape[2:3] == (4,)
+    return np.pad(array, [(0, 0), (0, 0), (0, 1), (0, 0)]) if is_widened else array
 
 
 def digest(arrays: Arrays) -> str:
@@ -89,27 +113,35 @@ def read(model: Model) -> Origin:
     return Origin(normalisation, arrays, name=name)
 
 
-def resumed(folder: RunFolder, manifest: Manifest) -> Origin:
+def resumed(folder: RunFolder, manifest: Manifest, checkpoint: Path) -> Origin:
     """From the run's own checkpoint, so that a resume does not need the pretrained weights."""
+    origin = Origin(_normalisation(manifest), ancestry=folder.read_ancestry(manifest))
     if not manifest.pretrained:
-        return Origin(_normalisation(manifest))
-    arrays, ancestry = (
-        checkpoints.latest_weights(folder.checkpoints),
-        folder.read_ancestry(manifest),
+        return origin
+    arrays = checkpoints.read_weights(checkpoint)
+    return dataclasses.replace(
+        origin, arrays=arrays, classes=manifest.classes, name="the checkpoint"
     )
-    return Origin(_normalisation(manifest), arrays, manifest.classes, ancestry, "the checkpoint")
 
 
 def _from_run(run: RunFolder, model_name: str) -> Origin:
     manifest = run.read_manifest()
-    if (theirs := manifest.config.model.name) != model_name:
+    theirs = manifest.config.model.name
+    if model_name not in (theirs, f"unet_{theirs}"):
         raise UserError(
             f"The run {run.name} trained a {theirs}, but model.name={model_name}. "
             f"Set model.name={theirs}."
         )
-    arrays = checkpoints.best_weights(run.checkpoints, run.read_result()["best_epoch"])
-    ancestry = run.read_trained_on(manifest)
-    return Origin(_normalisation(manifest), arrays, manifest.classes, ancestry, run.name)
+    arrays, ancestry = _best_weights(run), run.read_trained_on(manifest)
+    return Origin(
+        _normalisation(manifest), arrays, manifest.classes, ancestry, run.name, is_run=True
+    )
+
+
+def _best_weights(run: RunFolder) -> Arrays:
+    return checkpoints.read_weights(
+        checkpoints.best(run.checkpoints, run.read_result()["best_epoch"])
+    )
 
 
 def _normalisation(manifest: Manifest) -> Normalisation:

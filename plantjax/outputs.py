@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from plantjax import console, csv_files
+import numpy as np
+from PIL import Image
+
+from plantjax import console, csv_files, exhibits
 from plantjax.errors import UserError, listing
-from plantjax.tasks.task import Task
 
 Row = Mapping[str, Any]
 _ENOUGH_TO_TELL = 100_000  # Characters.
@@ -31,8 +33,18 @@ def check_replaceable(
         raise UserError(f"--out {path} holds something else. Give another name, or remove it.")
 
 
-def table_header(task: Task) -> list[str]:
-    return ["file", *task.prediction_columns, "error"]
+def with_masks_saved(
+    predictions: Iterable[Row], paths: Sequence[Path], classes: int
+) -> Iterator[Row]:
+    """Each `mask` becomes a PNG file: black and white, or for more classes a palette of them."""
+    for prediction, path in zip(predictions, paths, strict=True):
+        if "mask" in prediction:
+            mask = Image.fromarray(prediction["mask"] * np.uint8(255 if classes == 2 else 1))
+            if classes > 2:
+                mask.putpalette(exhibits.CLASS_COLOURS.tobytes())
+            mask.save(path)
+            prediction = {**prediction, "mask": str(path)}
+        yield prediction
 
 
 def write_table(path: Path, header: Sequence[str], predictions: Iterable[Row]) -> None:
@@ -52,23 +64,3 @@ def write_table(path: Path, header: Sequence[str], predictions: Iterable[Row]) -
     console.say(f"Wrote {counts[False]:,} predictions to {path}.")
     if problems:
         console.say(f"{len(problems):,} photos have an error in their row:{listing(problems)}")
-
-
-def write_submission(path: Path, task: Task, predictions: Iterable[Row]) -> None:
-    """A submission knows photos by their bare names, and has no place for an error."""
-    files: dict[str, str] = {}
-
-    def row(prediction: Row) -> list[Any]:
-        file = prediction["file"]
-        name = Path(file).name
-        if "error" in prediction:
-            raise UserError(f"A submission needs every photo, but {file}: {prediction['error']}")
-        if name in files:
-            raise UserError(
-                f"{files[name]} and {file} would be one name in a submission. Rename one."
-            )
-        files[name] = file
-        return task.submission(name, prediction)
-
-    csv_files.write(path, task.submission_columns, map(row, predictions))
-    console.say(f"Wrote a submission of {len(files):,} photos to {path}.")

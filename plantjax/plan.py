@@ -4,39 +4,36 @@ import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from plantjax import architecture, devices
 from plantjax.augment import Augmenter
 from plantjax.config.schema import Config
-from plantjax.data import cache
 from plantjax.data.cache import Canvas
-from plantjax.data.photos import Photo
 from plantjax.dataset import Dataset
-from plantjax.errors import UserError
+from plantjax.errors import UserError, suggestion
 from plantjax.hardware import Platform
 from plantjax.models.kernels import deterministic
 from plantjax.models.network import Network
 from plantjax.origin import Arrays, Origin
 from plantjax.preprocessing import Preprocessing
 from plantjax.tasks import TASKS
-from plantjax.tasks.task import Objective, Task
+from plantjax.tasks.task import Problem, Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     config: Config
     platform: Platform
+    problem: Problem
     task: Task
-    objective: Objective
     network: Network
     augmenter: Augmenter
     canvas: Canvas | None  # None where training takes the views that validation does.
-    pretrained: Arrays
+    origin: Origin
+    pretrained: Arrays  # What of the origin fits the network.
     trains_on_features: bool
     devices: devices.Devices
     precision: str
@@ -44,20 +41,17 @@ class Plan:
     resident: bool
     notes: list[str]
 
-    def training_photos(self, photos: Sequence[Photo]) -> cache.Arrays:
-        """`images`, with their `extents` if they are to be augmented."""
-        if self.canvas:
-            return cache.whole_photos(photos, self.canvas)
-        views = cache.centre_views(photos, self.augmenter.preprocessing)
-        extents = np.full((len(photos), 2), self.config.data.image_size, np.int32)
-        return views | {"extents": extents} if self.augmenter.is_on else views
-
 
 def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -> Plan:
-    task = TASKS[config.task].from_targets(dataset.targets())
-    objective = task.objective(
-        dataset.targets()["train"], config.train.label_smoothing, config.train.class_weighting
-    )
+    problem = dataset.problem(config)
+    task = TASKS[config.task].posed(problem)
+    for key in ("select_by", "watch"):
+        if (name := getattr(config.train, key)) not in task.metric_signs and (
+            name or key == "watch"
+        ):
+            raise UserError(
+                f"train.{key}={name} is not a metric. {suggestion(name, task.metric_signs)}"
+            )
     precision = platform.precision if config.train.precision == "auto" else config.train.precision
     kernels = deterministic(platform.kernels) if config.train.deterministic else platform.kernels
     network = architecture.network(config, task, jnp.dtype(precision), kernels)
@@ -65,10 +59,10 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
 
     data, batch_size = config.data, config.train.batch_size
     preprocessing = Preprocessing(
-        data.image_size, data.view_fraction, *origin.normalisation, data.fit
+        data.image_size, data.view_fraction, *origin.normalisation, _fit(config, task)
     )
-    augmenter = Augmenter(config.augment, preprocessing)
-    on_features = network.is_backbone_frozen and not augmenter.is_on
+    augmenter = Augmenter(config.augment, preprocessing, task.keeps_whole_photo)
+    on_features = network.is_backbone_frozen and not augmenter.is_on and not config.model.segmenter
     flops = functools.cache(network.training_flops)  # Traced only if there is a choice to make.
     chosen, why = devices.choose(
         config.train.devices,
@@ -84,6 +78,8 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
     if augmenter.is_on and preprocessing.scales:
         canvas = Canvas.around(dataset.part_photos("train"), preprocessing, augmenter.smallest_area)
         train_bytes = math.prod(canvas.shape)
+    planes = 3 + task.per_pixel + bool(config.model.segmenter)
+    train_bytes, val_bytes = (size * planes // 3 for size in (train_bytes, val_bytes))
     if on_features:
         features = jax.eval_shape(network.condensed, network.shapes, network.example())
         train_bytes = val_bytes = features.size * features.dtype.itemsize
@@ -94,27 +90,37 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
     placement = (
         f"{config.model.name} has {network.parameter_count():,} parameters"
         + (f", {frozen:,} of them frozen. " if frozen else ". ")
-        + ("Its features, computed once," if on_features else "The decoded photos")
+        + ("Its features are computed once. They" if on_features else "The decoded photos")
         + f" ({data_bytes / 1e9:.2f} GB) are {'resident' if resident else 'streamed'}"
         + (f", and augmented on the {augment_on}." if augmenter.is_on else ".")
     )
     notes = [note for note in (why, start, placement, _cut_off(dataset, preprocessing)) if note]
     return Plan(
-        config,
-        platform,
-        task,
-        objective,
-        network,
-        augmenter,
-        canvas,
-        pretrained,
-        on_features,
-        chosen,
-        precision,
-        augment_on,
-        resident,
-        notes,
+        config=config,
+        platform=platform,
+        problem=problem,
+        task=task,
+        network=network,
+        augmenter=augmenter,
+        canvas=canvas,
+        origin=origin,
+        pretrained=pretrained,
+        trains_on_features=on_features,
+        devices=chosen,
+        precision=precision,
+        augment_on=augment_on,
+        resident=resident,
+        notes=notes,
     )
+
+
+def _fit(config: Config, task: Task) -> str:
+    fit = config.data.fit
+    if not (task.sees_whole_photo or config.model.segmenter):
+        return "crop" if fit == "auto" else fit
+    if fit not in ("auto", "squash"):
+        raise UserError(f"data.fit={fit} would cut off parts of a plant. Set it to squash.")
+    return "squash"
 
 
 def _cut_off(dataset: Dataset, preprocessing: Preprocessing) -> str:

@@ -1,9 +1,11 @@
 """The one definition of what a model sees of a photo, in training, scoring and prediction."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
@@ -20,14 +22,26 @@ NORMALISATIONS = {
     "symmetric": Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),  # To [-1, 1].
     "unit": Normalisation((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
 }
-FITS = ("crop", "squash", "crop_or_pad")
+FITS = ("auto", "crop", "squash", "crop_or_pad")
 
-# Each view is a box's place (down, across) in the room that the photo leaves around it,
-# and whether it is mirrored.
+IGNORED = 255  # In a mask, a pixel that counts for nothing.
+
+
+class View(NamedTuple):
+    place: tuple[float, float] = (0.5, 0.5)  # Down and across, in the room that the photo leaves.
+    mirrored: bool = False
+    upside_down: bool = False
+
+    def flipped(self, pixels: np.ndarray) -> np.ndarray:
+        """[H, W, ...]. It is its own inverse."""
+        return pixels[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+
+
 _PLACES = ((0.5, 0.5), (0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0))
 VIEWS = {
-    "centre": [(_PLACES[0], False)],
-    "ten_crop": [(place, mirrored) for mirrored in (False, True) for place in _PLACES],
+    "centre": [View()],
+    "flips": [View(_PLACES[0], *flips) for flips in itertools.product((False, True), repeat=2)],
+    "ten_crop": [View(place, mirrored) for mirrored in (False, True) for place in _PLACES],
 }
 
 Array = TypeVar("Array", np.ndarray, jax.Array)
@@ -66,8 +80,8 @@ class Preprocessing:
 
     def views(self, photo: Image.Image, kind: str) -> np.ndarray:
         """The views named `kind` of an RGB photo: uint8 [V, S, S, 3]."""
-        crops = {place: self._view(photo, place) for place in {place for place, _ in VIEWS[kind]}}
-        return np.stack([crops[at][:, :: -1 if mirrored else 1] for at, mirrored in VIEWS[kind]])
+        crops = {place: self._view(photo, place) for place in {view.place for view in VIEWS[kind]}}
+        return np.stack([view.flipped(crops[view.place]) for view in VIEWS[kind]])
 
     def normalisation(self) -> np.ndarray:
         """From RGB in [0, 1] to the model's input, as an affine map: float32 [3, 4]."""
@@ -86,3 +100,16 @@ class Preprocessing:
             return np.asarray(photo.crop((left, top, right, bottom)))  # Black beyond the photo.
         box = (left, top, min(right, photo.width), min(bottom, photo.height))
         return np.asarray(photo.resize((self.image_size,) * 2, Image.Resampling.BILINEAR, box))
+
+
+def resized_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """uint8 [H, W] at another height and width, with no new value."""
+    return np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
+
+
+def with_priors(inputs: jax.Array, priors: jax.Array | None) -> jax.Array:
+    """Adds a channel that is 1 where a segmenter's masks [B, S, S] have a plant, and else 0."""
+    if priors is None:
+        return inputs
+    plant = (priors > 0) & (priors != IGNORED)
+    return jnp.concatenate([inputs, plant[..., None].astype(inputs.dtype)], axis=3)

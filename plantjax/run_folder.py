@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,14 +15,25 @@ import filelock
 from plantjax import csv_files, storage
 from plantjax.config import values
 from plantjax.config.schema import Config
-from plantjax.data.ancestry import Ancestry
+from plantjax.data.ancestry import Ancestry, Grouping
 from plantjax.data.index import Sample
+from plantjax.data.masks.meaning import Meaning
 from plantjax.errors import UserError
 from plantjax.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
-_SPLIT_COLUMNS = ("file", "split", "group", "sha256", "target", "given_split")
+_SPLIT_COLUMNS = (
+    "file",
+    "split",
+    "group",
+    "sha256",
+    "target",
+    "given_split",
+    "subset",
+    "target_sha256",
+)
 _TIES = ("group", "content")
+_SEGMENTER = "segmenter"
 _LOCK = ".lock"
 
 
@@ -31,14 +44,21 @@ class Manifest:
     config: Config
     classes: Sequence[str]
     preprocessing: Preprocessing
-    data: dict[str, Any]  # root, fingerprint, images per split, generated.
+    data: dict[str, Any]  # root, fingerprint, images per split, generated, folders, groups, masks.
     devices: dict[str, Any]
     versions: dict[str, str]
     pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)  # name, sha256, is_run.
+    segmenter: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its weights' sha256.
+    task: dict[str, Any] = dataclasses.field(default_factory=dict)  # What it is rebuilt from.
+
+    @property
+    def mask_meaning(self) -> Meaning | None:
+        stored = self.data.get("masks")
+        return stored and Meaning(**stored | {"classes": tuple(stored["classes"])})
 
     @property
     def has_ancestors(self) -> bool:
-        return self.pretrained.get("is_run", False)
+        return bool(self.pretrained.get("is_run") or self.segmenter)
 
 
 class RunFolder:
@@ -55,8 +75,15 @@ class RunFolder:
         self.result = self.path / "result.json"  # Written last: it marks the run as finished.
         self.tensorboard = self.path / "tensorboard"
 
-    def is_vacant(self) -> bool:
+    def segmenter(self) -> "RunFolder":
+        """A counter's own."""
+        inner = RunFolder(self.path / _SEGMENTER)
+        inner.name = os.path.join(self.name, _SEGMENTER)
+        return inner
+
+    def is_vacant(self, *, but_for_segmenter: bool = False) -> bool:
         ours = {_LOCK, self.manifest.name + storage.PARTIAL}
+        ours |= {_SEGMENTER, _SEGMENTER + storage.PARTIAL} if but_for_segmenter else set()
         return not self.path.exists() or (self.path.is_dir() and set(os.listdir(self.path)) <= ours)
 
     @contextlib.contextmanager
@@ -107,27 +134,48 @@ class RunFolder:
         except (OSError, TypeError, AttributeError) as error:
             raise _damaged(self.split) from error
 
-    def write_ancestry(self, ancestry: Ancestry) -> None:
-        stored = {"group_sources": ancestry.group_sources} | {
-            kind: sorted(name for of, name in ancestry.ties if of == kind) for kind in _TIES
-        }
-        storage.write_json(self.ancestry, stored)
+    def write_ancestry(self, ancestry: Ancestry, own_groups: str) -> None:
+        """With a copy of each file of groups: new photos are checked against it later."""
+        own = Grouping(own_groups, own_groups if os.path.isfile(own_groups) else "")
+        groupings = [own, *ancestry.groupings] if own_groups else ancestry.groupings
+        stored = {
+            "groupings": list(
+                dict.fromkeys(
+                    (way.source, way.copy and self._kept(Path(way.copy))) for way in groupings
+                )
+            ),
+            "selected": sorted(ancestry.selected),
+        } | {kind: sorted(name for of, name in ancestry.ties if of == kind) for kind in _TIES}
+        if any(stored.values()):
+            storage.write_json(self.ancestry, stored)
+
+    def _kept(self, original: Path) -> str:
+        name = f"groups/{hashlib.sha256(original.read_bytes()).hexdigest()[:16]}{original.suffix}"
+        (self.path / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(original, self.path / name)
+        return name
 
     def read_ancestry(self, manifest: Manifest) -> Ancestry:
-        """What the runs before this one trained on. They may be gone."""
-        if not manifest.has_ancestors:
+        """What the runs before this one trained on, and how they and it grouped their photos."""
+        if not manifest.has_ancestors and not self.ancestry.exists():
             return Ancestry()
         try:
             stored = json.loads(self.ancestry.read_bytes())
-            ties = frozenset((kind, name) for kind in _TIES for name in stored[kind])
-            return Ancestry(ties, tuple(stored["group_sources"]))
+            copies = self.path / "groups"
+            return Ancestry(
+                frozenset((kind, name) for kind in _TIES for name in stored[kind]),
+                frozenset(stored["selected"]),
+                tuple(
+                    Grouping(source, copy and str(copies / Path(copy).name))
+                    for source, copy in stored["groupings"]
+                ),
+            )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(self.ancestry) from error
 
     def read_trained_on(self, manifest: Manifest) -> Ancestry:
         """What this run and those before it trained on."""
-        own = self.read_split(), manifest.config.data.groups
-        return self.read_ancestry(manifest).including(*own)
+        return self.read_ancestry(manifest) | Ancestry.of_run(self.read_split())
 
     def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
         with storage.replacing(self.metrics) as file:

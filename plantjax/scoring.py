@@ -2,51 +2,59 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
-
-import jax
-import numpy as np
 
 from plantjax.activation_maps import ActivationMap
 from plantjax.data.index import Sample
+from plantjax.dataset import Dataset
 from plantjax.errors import UserError
 from plantjax.inference import Inference
-from plantjax.tasks.task import Metrics, Task
+from plantjax.naming import naturally_sorted
+from plantjax.tasks.task import Judged, Metrics, Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Scored:
     samples: Sequence[Sample]
-    outputs: np.ndarray  # [N, ...]
-    targets: np.ndarray  # [N, ...]
-    metrics: Metrics
+    judged: Sequence[Judged]
     activations: Sequence[ActivationMap | None]
+    metrics: Metrics
+
+    def by_subset(self, task: Task) -> dict[str, Metrics]:
+        """With each one's number of `images`. Empty unless there are several."""
+        subsets: dict[str, list[Judged]] = {}
+        for sample, one in zip(self.samples, self.judged, strict=True):
+            subsets.setdefault(sample.subset or "other", []).append(one)
+        return {
+            name: {"images": len(subsets[name])} | task.final_metrics(subsets[name])
+            for name in naturally_sorted(subsets)
+            if len(subsets) > 1
+        }
 
     def rows(self, task: Task) -> Iterator[dict[str, Any]]:
-        for sample, output in zip(self.samples, self.outputs, strict=True):
+        for sample, one in zip(self.samples, self.judged, strict=True):
             truth = {"file": sample.file, "split": sample.split, "truth": sample.target}
-            yield truth | task.decode(output)
+            yield truth | task.scored_row(one)
 
 
 def score(
     inference: Inference,
-    root: Path,
+    data: Dataset,
     samples: Sequence[Sample],
     split: str,
     *,
     with_maps: bool = False,
 ) -> Scored:
-    task = inference.task
-    targets = task.encode([sample.target for sample in samples])
-    paths = [root / sample.file for sample in samples]
-    collected = []
-    for path, answer in zip(
-        paths, inference.answers(paths, split, with_maps=with_maps), strict=True
-    ):
+    task, photos = inference.task, [data.photos[sample.file] for sample in samples]
+    # Masks are read one at a time, and judged at their own size.
+    targets = (
+        map(data.masks.read, photos) if data.masks else task.encode([s.target for s in samples])
+    )
+    answers = inference.answers([photo.path for photo in photos], split, with_maps=with_maps)
+    judged, activations = [], []
+    for photo, answer, target in zip(photos, answers, targets, strict=True):
         if isinstance(answer, UserError):
-            raise UserError(f"Cannot score {path}: {answer}")
-        collected.append(answer)
-    outputs = np.stack([answer.output for answer in collected])
-    sums = jax.jit(task.sums)(outputs, targets, np.ones(len(samples), np.float32))
-    return Scored(samples, outputs, targets, task.metrics(sums), [a.activations for a in collected])
+            raise UserError(f"Cannot score {photo.path}: {answer}")
+        judged.append(task.judge(task.at_size(answer.output, photo.size), target))
+        activations.append(answer.activations)
+    return Scored(samples, judged, activations, task.final_metrics(judged))

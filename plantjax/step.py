@@ -17,6 +17,7 @@ from plantjax.feed import Batch, gather
 from plantjax.models.kernels import FOR_CPU
 from plantjax.models.network import Network, Weights
 from plantjax.optim import Schedule
+from plantjax.preprocessing import with_priors
 from plantjax.tasks.task import Objective, Sums, Task
 
 _INIT, _AUGMENT, _DROPOUT = range(3)  # Independent random streams of one seed.
@@ -43,19 +44,26 @@ def _key(seed: jax.Array, stream: int, step: jax.Array | int) -> jax.Array:
 
 def model_inputs(augmenter: Augmenter, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
     """A training batch as `inputs` and `targets`, alike on the host and in the step."""
-    if "extents" in batch:
-        key = _key(seed, _AUGMENT, step)
-        inputs = augmenter(key, batch["positions"], batch["images"], batch["extents"])
-    else:
-        inputs = _unaugmented(augmenter, batch)
-    return {"inputs": inputs, "targets": batch["targets"]}
+    if "extents" not in batch:
+        return {"inputs": _unaugmented(augmenter, batch), "targets": batch["targets"]}
+    draws = _key(seed, _AUGMENT, step), batch["positions"]
+
+    def moved(masks: Any) -> Any:
+        is_mask = masks is not None and masks.ndim == 3
+        return augmenter.masks(*draws, masks, batch["extents"]) if is_mask else masks
+
+    inputs = augmenter(*draws, batch["images"], batch["extents"])
+    return {
+        "inputs": with_priors(inputs, moved(batch.get("priors"))),
+        "targets": moved(batch["targets"]),
+    }
 
 
 def _unaugmented(augmenter: Augmenter, batch: Batch) -> jax.Array:
     """From views at the model's size, or from what is ready: features, or the host's work."""
     if "inputs" in batch:
         return batch["inputs"]
-    return augmenter.preprocessing.normalise(batch["images"])
+    return with_priors(augmenter.preprocessing.normalise(batch["images"]), batch.get("priors"))
 
 
 def host_augmentation(augmenter: Augmenter, seed: int) -> Callable[[Batch, int], Batch]:

@@ -21,8 +21,8 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute()
 
 
-def cached(name: str, build: Callable[[Path], None]) -> Path:
-    """The cache entry `name`, a folder that `build` fills on first use: whole or not at all."""
+def cached(name: str, fill: Callable[[Path], object]) -> Path:
+    """The cache entry `name`, a folder that `fill` fills on first use: whole or not at all."""
     entry = cache_folder() / name
     if entry.is_dir():
         return entry
@@ -30,7 +30,7 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{entry}.lock"):
             if not entry.is_dir():  # Another run may have built it while we waited.
-                _build(entry, build)
+                build(entry, fill)
     except OSError as error:
         raise UserError(
             f"Cannot write the cache entry {entry}: {error}\n"
@@ -39,12 +39,13 @@ def cached(name: str, build: Callable[[Path], None]) -> Path:
     return entry
 
 
-def _build(entry: Path, build: Callable[[Path], None]) -> None:
+def build(entry: Path, fill: Callable[[Path], object]) -> None:
+    """A new folder that appears once `fill` has filled it."""
     partial = entry.with_name(entry.name + PARTIAL)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
-        build(partial)
+        fill(partial)
         partial.rename(entry)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

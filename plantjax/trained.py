@@ -1,27 +1,25 @@
 """A finished run, opened to predict, explain and evaluate."""
 
 import hashlib
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-from PIL import Image
 
-from plantjax import console, explanations, hardware, labelled, scoring
-from plantjax.data import decode, files
-from plantjax.data.index import Index
+from plantjax import console, explanations, hardware, labelled, scoring, selection, tiles
+from plantjax.data import decode
 from plantjax.devices import Devices
 from plantjax.errors import UserError
-from plantjax.inference import Inference
+from plantjax.inference import Answer, Inference
 from plantjax.labelled import Location
 from plantjax.run_folder import RunFolder
-from plantjax.tasks.task import Metrics
+from plantjax.scoring import Scored
+from plantjax.selection import Photos, Selection
+from plantjax.tasks.task import Metrics, Task
 
-Photos = decode.Source | Iterable[decode.Source]
 Prediction = dict[str, Any]
+_LEAST_TILE = 16
 
 
 class TrainedRun:
@@ -31,95 +29,119 @@ class TrainedRun:
         self.config = self._manifest.config
         self.result = self.folder.read_result()
         kernels = hardware.start().kernels
-        one_device = Devices(jax.local_devices()[:1])
-        self._inference = Inference(
-            self.folder, self._manifest, self.result["best_epoch"], one_device, kernels
-        )
+        self._inference = Inference(self.folder, Devices(jax.local_devices()[:1]), kernels)
         self.task = self._inference.task.at_temperature(self.result.get("temperature", 1.0))
+        segmenter = self._inference.segmenter
+        self._tasks: list[Task] = [self.task, *([segmenter.task] if segmenter else [])]
 
-    def predict(self, photos: Photos) -> list[Prediction]:
-        """A prediction per photo, for files, folders, Pillow images and uint8 arrays [H, W, 3].
+    @property
+    def columns(self) -> list[str]:
+        """What a prediction holds for a table."""
+        return [column for task in self._tasks for column in task.prediction_columns]
 
-        A photo that cannot be read gets an `error` in place of a result.
+    @property
+    def mask_classes(self) -> tuple[str, ...]:
+        """What the numbers in a prediction's `mask` stand for. Empty if it has none."""
+        return next((task.classes for task in self._tasks if task.per_pixel), ())
+
+    @property
+    def data_places(self) -> list[Path]:
+        return labelled.as_stored(self.folder, self._manifest).places
+
+    def predict(self, photos: Photos, *, tile: int = 0) -> list[Prediction]:
+        """A prediction per photo, for files, folders, a table, Pillow images and uint8 [H, W, 3].
+
+        A photo that cannot be read gets an `error` in place of a result. With `tile`, a photo is
+        segmented in squares of that many pixels.
         """
-        return list(self.stream(photos))
+        return list(self.stream(photos, tile=tile))
 
-    def stream(self, photos: Photos | Index) -> Iterator[Prediction]:
+    def stream(self, photos: Photos, *, tile: int = 0) -> Iterator[Prediction]:
         """Like `predict`, one prediction at a time."""
-        names, found, split = _listed(photos)
-        return (
-            {"file": name} | self._decoded(answer)
-            for name, answer in zip(names, self._inference.answers(found, split), strict=True)
-        )
+        chosen = self.select(photos)
+        if not tile:
+            answers = self._inference.answers(chosen.sources, chosen.split)
+            return _rows(chosen, map(self._decoded, chosen.sources, answers))
+        if not self.task.per_pixel or tile < _LEAST_TILE:
+            raise UserError(
+                f"Tiles are for a segmenter's run, and have {_LEAST_TILE} pixels or more."
+            )
+        return _rows(chosen, (self._tiled(source, tile) for source in chosen.sources))
 
-    def explain(self, photos: Photos | Index) -> Iterator[Prediction]:
+    def explain(self, photos: Photos) -> Iterator[Prediction]:
         """Like `stream`, with a `picture`, the `map` [H, W] drawn on it, and any known `truth`."""
+        if self.task.per_pixel:
+            raise UserError("A segmenter has no activation maps. Use predict with --masks.")
         if not self._inference.has_maps:
             raise UserError(
                 f"explain needs the last feature map of {self.config.model.name}. "
                 "Derive the model from plantjax.models.staged.Staged."
             )
-        return self._explained(*_listed(photos))
+        chosen = self.select(photos)
+        return _rows(chosen, self._explained(chosen))
 
-    def split(self, name: str, data: Location | None = None) -> Index:
-        """The run's own val or test photos, or their copies in `data`, to stream or explain."""
-        return labelled.own(self.folder, self.config, name, data)
+    def select(self, photos: Photos) -> Selection:
+        has_masks = self.task.target_kind != "label"
+        chosen = selection.select(photos, self.config.data.file_column, has_masks=has_masks)
+        return chosen.beside(["file", "mask", "error", *self.columns])
+
+    def split(self, name: str, data: Location | None = None) -> Selection:
+        """The run's own val or test photos, or their copies in `data`, to predict or explain."""
+        return Selection.of_split(labelled.own(self.folder, self._manifest, name, data).index)
 
     def evaluate(self, data: Location | None = None, split: str | None = None) -> Metrics:
         """Scores the run's own `split` (test by default), or labelled photos given as `data`.
 
         With both, `data` is a copy of the run's data.
         """
-        if data is None or split is not None:
-            index = self.split(split or "test", data)
-        else:
-            index = labelled.unseen(self.folder, self._manifest, data)
-        console.say(f"Scoring {len(index.samples):,} photos.")
-        return scoring.score(self._inference, index.root, index.samples, split or "test").metrics
+        return self.score(data, split).metrics
 
-    def _decoded(self, answer: Any) -> Prediction:
+    def score(self, data: Location | None = None, split: str | None = None) -> Scored:
+        """Like `evaluate`, photo by photo."""
+        if data is None or split is not None:
+            found = labelled.own(self.folder, self._manifest, split or "test", data)
+        else:
+            found = labelled.unseen(self.folder, self._manifest, data)
+        console.say(f"Scoring {len(found.samples):,} photos.")
+        return scoring.score(self._inference, found, found.samples, split or "test")
+
+    def _decoded(
+        self, source: decode.Source, answer: Answer | decode.UnreadablePhoto
+    ) -> Prediction:
         if isinstance(answer, decode.UnreadablePhoto):
             return {"error": str(answer)}
-        return self.task.decode(answer.output)
+        size = decode.size(source) if self.mask_classes else (0, 0)
+        prediction: Prediction = {}
+        for task, output in zip(self._tasks, (answer.output, answer.segmented), strict=False):
+            assert output is not None
+            prediction |= task.decode(task.at_size(output, size))
+        return prediction
 
-    def _explained(
-        self, names: Sequence[str], photos: Sequence[decode.Source], split: str
-    ) -> Iterator[Prediction]:
+    def _tiled(self, source: decode.Source, side: int) -> Prediction:
+        try:
+            return self.task.decode(tiles.mask(self._inference, source, side))
+        except decode.UnreadablePhoto as error:
+            return {"error": str(error)}
+
+    def _explained(self, chosen: Selection) -> Iterator[Prediction]:
         truths = {sample.sha256: sample.target for sample in self.folder.read_split()}
-        answers = self._inference.answers(photos, split, with_maps=True)
-        for name, photo, answer in zip(names, photos, answers, strict=True):
-            row = {"file": name} | self._decoded(answer)
-            if not isinstance(answer, decode.UnreadablePhoto) and answer.activations:
+        answers = self._inference.answers(chosen.sources, chosen.split, with_maps=True)
+        for photo, answer in zip(chosen.sources, answers, strict=True):
+            row = self._decoded(photo, answer)
+            if isinstance(answer, Answer) and answer.activations:
                 if isinstance(photo, Path):
                     by_folder = photo.parent.name if photo.parent.name in self.task.classes else ""
                     content = hashlib.sha256(decode.read_bytes(photo)).hexdigest()
-                    row |= {"path": photo, "truth": truths.get(content, by_folder)}
+                    row["truth"] = truths.get(content, by_folder)
                 caption = self.task.caption(answer.output, row.get("truth", ""))
                 row |= explanations.drawn(photo, answer.activations, caption)
             yield row
 
 
-def _listed(photos: Photos | Index) -> tuple[list[str], list[decode.Source], str]:
-    """Each photo's name and source, and the split whose views it is seen in."""
-    if isinstance(photos, Index):
-        names = [sample.file for sample in photos.samples]
-        return names, [photos.root / name for name in names], photos.samples[0].split
-    alone = isinstance(photos, str | os.PathLike | bytes | Image.Image) or (
-        isinstance(photos, np.ndarray) and photos.ndim < 4
-    )
-    given: Any = [photos] if alone else photos
-    found = [photo for source in given for photo in _expanded(source)]
-    return [os.fspath(photo) if isinstance(photo, Path) else "" for photo in found], found, "test"
-
-
-def _expanded(source: decode.Source) -> Sequence[decode.Source]:
-    if not isinstance(source, str | os.PathLike):
-        return [source]
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise UserError(f"There is no file or folder {path}.")
-    if not path.is_dir():
-        return [path]
-    if not (found := list(files.photos_under(path))):
-        raise UserError(f"Found no photos in {path}.")
-    return found
+def _rows(chosen: Selection, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
+    for i, (name, prediction) in enumerate(zip(chosen.names, predictions, strict=True)):
+        yield (
+            {"file": name}
+            | {title: cells[i] for title, cells in chosen.columns.items()}
+            | prediction
+        )

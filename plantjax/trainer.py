@@ -8,30 +8,12 @@ import jax
 import numpy as np
 
 from plantjax import optim, step
-from plantjax.data import cache, photos
-from plantjax.data.index import SPLITS
+from plantjax.data import cache
 from plantjax.data.order import InOrder, Shuffled
-from plantjax.dataset import Dataset
-from plantjax.features import Features
 from plantjax.feed import Feed
 from plantjax.plan import Plan
 from plantjax.step import Knobs, State, Steps
 from plantjax.tasks.task import Sums
-
-
-def decode(plan: Plan, dataset: Dataset) -> dict[str, cache.Arrays]:
-    """The train and val arrays. Test photos are only checked, so that none fails at the end."""
-    train, val, test = map(dataset.part_photos, SPLITS)
-    with photos.naming_all_bad(dataset.paths):
-        photos.check([photo.path for photo in test])
-        if plan.trains_on_features:
-            features = Features(plan)
-            arrays = {"train": features.of(train), "val": features.of(val)}
-        else:
-            views = cache.centre_views(val, plan.augmenter.preprocessing)
-            arrays = {"train": plan.training_photos(train), "val": views}
-    targets = dataset.targets()
-    return {name: arrays[name] | {"targets": plan.task.encode(targets[name])} for name in arrays}
 
 
 class Trainer:
@@ -56,7 +38,7 @@ class Trainer:
         self.steps = Steps(
             plan.network.top() if plan.trains_on_features else plan.network,
             plan.task,
-            plan.objective,
+            plan.task.objective(plan.problem),
             plan.augmenter,
             functools.partial(
                 optim.optimizer,

@@ -41,7 +41,7 @@ def empty_cache(tmp_path, monkeypatch):
 def leaves(tmp_path_factory):
     """Four classes of 19 images. At TINY's fractions that is 52 train, 12 val and 12 test."""
     root = tmp_path_factory.mktemp("leaves")
-    generated.write_leaves(root, 19)
+    generated.write("leaves", root, 19)
     return root
 
 
@@ -52,4 +52,22 @@ def finished(leaves, tmp_path_factory):
 
     workdir = tmp_path_factory.mktemp("runs") / "finished"
     run_tiny(leaves, workdir)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def rosettes(tmp_path_factory):
+    """CVPPP's layout, with 14 images in each of three directories."""
+    root = tmp_path_factory.mktemp("rosettes")
+    generated.write("rosettes", root, 14)
+    return root
+
+
+@pytest.fixture(scope="session")
+def segmenter(rosettes, tmp_path_factory):
+    """A finished run, which tests must not change."""
+    from support import SEGMENTER, run_tiny
+
+    workdir = tmp_path_factory.mktemp("runs") / "segmenter"
+    run_tiny(rosettes, workdir, SEGMENTER)
     return workdir

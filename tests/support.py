@@ -13,8 +13,10 @@ import pytest
 from PIL import Image
 
 from plantjax import checkpoints, cli, dataset, hardware, origin, plan, trainer
+from plantjax.arrays import Arrays
 from plantjax.augment import AUGMENTATIONS
 from plantjax.config import files, values
+from plantjax.run_folder import RunFolder
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared" / "data"
@@ -37,6 +39,22 @@ TINY = {
     "optim.decay_epochs": 2,
 }
 NO_AUGMENTATION = {f"augment.{name}": 0 for name in AUGMENTATIONS}
+SEGMENTER = {
+    "task": "segment",
+    "data.image_size": 48,
+    "data.test_views": "centre",
+    "model.name": "unet",
+    "model.width": 8,
+    "model.depth": 2,
+    "train.epochs": 15,
+    "optim.name": "adam",
+    "optim.learning_rate": 0.02,
+    "optim.schedule": "cosine",
+}
+
+
+def run_cli(*arguments):
+    assert cli.main(list(map(str, arguments))) == 0
 
 
 def tiny_arguments(data, workdir, overrides=None):
@@ -77,11 +95,13 @@ def read_data(path, overrides=None):
     return dataset.read(config).with_new_split(config)
 
 
-def make_trainer(data, overrides=None, platform=hardware.CPU):
+def make_trainer(data, overrides=None, platform=hardware.CPU, segmenter=None):
     config = tiny_config(data, overrides)
     photos = dataset.read(config).with_new_split(config)
-    planned = plan.make(config, photos, platform, origin.read(config.model))
-    return trainer.Trainer(planned, trainer.decode(planned, photos))
+    start = origin.read(config.model)
+    start = start.with_segmenter(RunFolder(segmenter)) if segmenter else start
+    planned = plan.make(config, photos, platform, start)
+    return trainer.Trainer(planned, Arrays(planned, photos).for_steps())
 
 
 def launch(arguments, **options):

@@ -1,6 +1,7 @@
 """Starting from an earlier run: what it was trained on is never scored again."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,8 +36,10 @@ def plants(root, numbers, shot):
 
 
 def test_the_head_is_kept_only_for_the_same_classes(leaves, finished, tmp_path):
-    best = checkpoints.best_weights(
-        finished / "checkpoints", read_json(finished / "result.json")["best_epoch"]
+    best = checkpoints.read_weights(
+        checkpoints.best(
+            finished / "checkpoints", read_json(finished / "result.json")["best_epoch"]
+        )
     )
     for data, kept in ((leaves, True), (plants(tmp_path, range(5), "x"), False)):  # Four each.
         trainer = make_trainer(data, {"model.pretrained": finished})
@@ -77,7 +80,7 @@ def test_a_given_split_loses_its_trained_photos(leaves, finished, tmp_path, caps
     assert len(read_csv(tmp_path / "run/predictions.csv")) == 12
     assert run_tiny(data, tmp_path / "run", settings) == result
     assert plantjax.load(tmp_path / "run").evaluate(data) == pytest.approx(result["test"])
-    assert "Left out 1 photos: the run or one that it started from" in capsys.readouterr().out
+    assert "Left out 1 photos: the run or one that it builds on" in capsys.readouterr().out
 
 
 def test_an_ancestors_groups_hold_though_it_is_gone_and_the_child_names_none(tmp_path, capsys):
@@ -114,6 +117,23 @@ def test_a_new_photo_in_a_group_with_a_trained_one_is_left_out(leaves, finished,
     (tmp_path / "labels.csv").write_text(table)
     plantjax.load(finished).evaluate(tmp_path)
     assert "Left out 2 photos" in capsys.readouterr().out
+
+
+def test_a_table_of_groups_holds_after_it_has_been_deleted(tmp_path, capsys):
+    may, june = (plants(tmp_path / shot, range(6), shot) for shot in ("may", "june"))
+    table = tmp_path / "plants.csv"
+    names = [path.name for root in (may, june) for path in root.glob("*/*")]
+    table.write_text("file,group\n" + "".join(f"{name},{name.split('_')[0]}\n" for name in names))
+    run_tiny(may, tmp_path / "parent", BRIEF | {"data.groups": table})
+    table.unlink()
+    own_groups = {"data.groups": r"plant(\d+_june)", "model.pretrained": tmp_path / "parent"}
+    run_tiny(june, tmp_path / "child", BRIEF | own_groups)
+    held_out = {
+        Path(file).name.split("_")[0] for file in facts(tmp_path / "child", "file", "val", "test")
+    }
+    assert held_out == facts(tmp_path / "parent", "group", "val", "test")
+    plantjax.load(tmp_path / "child").evaluate(plants(tmp_path / "july", range(2), "july"))
+    assert f"groups, {table}, do not apply" in capsys.readouterr().out
 
 
 def test_what_cannot_work_is_refused(leaves, finished, tmp_path, capsys):

@@ -7,6 +7,7 @@ from sklearn.utils import compute_class_weight
 
 from plantjax import UserError
 from plantjax.tasks.classify import Classify
+from plantjax.tasks.task import Problem
 
 TASK = Classify(list("abcdef"))
 
@@ -39,7 +40,7 @@ def test_summed_metrics_equal_scikit_learns_and_ignore_padding(scored):
 def test_exhibits_equal_scikit_learns(scored):
     logits, targets = scored
     predicted, labels = logits.argmax(1), range(6)
-    confusion, table, _, mistakes, right = TASK.exhibits(logits, targets)
+    confusion, table, _, mistakes, right = TASK.exhibits(list(map(TASK.judge, logits, targets)))
     expected = metrics.confusion_matrix(targets, predicted, labels=labels)
     np.testing.assert_array_equal(confusion.counts, expected)
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
@@ -63,7 +64,9 @@ def test_smoothing_and_weights_change_the_objective_as_defined(scored):
     smoothed = 0.8 * plain - 0.2 * log_p.mean(axis=1)
     for options, expected in [((0, 0), plain), ((0.2, 1), weights[targets] * smoothed)]:
         np.testing.assert_allclose(
-            TASK.objective(training, *options)(logits, targets), expected, 1e-5
+            TASK.objective(Problem({"train": training}, {}, "", *options))(logits, targets),
+            expected,
+            1e-5,
         )
 
 
@@ -75,7 +78,7 @@ def test_views_are_averaged_as_probabilities():
 
 
 def test_classes_sort_naturally_and_match_by_name():
-    task = Classify.from_targets({"train": ["c_10", "c_2", "c_1"], "test": ["c_10"]})
+    task = Classify.posed(Problem({"train": ["c_10", "c_2", "c_1"], "test": ["c_10"]}))
     assert task.classes == ("c_1", "c_2", "c_10")
     assert task.encode(["c_10"]).tolist() == [2]
 
@@ -90,4 +93,4 @@ def test_classes_sort_naturally_and_match_by_name():
 )
 def test_doubtful_classes_are_refused(targets, message):
     with pytest.raises(UserError, match=message):
-        Classify.from_targets(targets)
+        Classify.posed(Problem(targets))

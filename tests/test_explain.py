@@ -12,7 +12,6 @@ from support import contents, read_csv, refusal, run_tiny
 import plantjax
 from plantjax import cli
 from plantjax.activation_maps import ActivationMap
-from plantjax.models import MODELS
 from plantjax.models.network import Network
 from plantjax.models.staged import Grid, HeadDesign
 from plantjax.preprocessing import VIEWS, Preprocessing
@@ -75,7 +74,9 @@ def test_grad_cam_weights_each_channel_by_its_mean_gradient():
     np.testing.assert_allclose(maps, features @ channels, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("resnet34", "resnet50")])
+@pytest.mark.parametrize(
+    "name", ["alexnet", "beans_cnn", "leaf_counter", "resnet18", "small_cnn", "xception"]
+)
 def test_a_models_grid_is_where_its_cells_look(name):
     """From the windows of the operations that lead to the last feature map."""
     network = Network(name, outputs=2, image_size=256, dtype=jnp.float32)
@@ -140,10 +141,13 @@ def test_same_names_and_bad_photos_each_get_their_own_row(leaves, finished, tmp_
             assert picture.size == size
 
     before = contents(photos)
-    assert "taken for photos" in refusal(
+    assert "taken for your data" in refusal(
         capsys, ["explain", finished, photos, "--out", photos / "x"]
     )
-    assert "taken for photos" in refusal(
+    assert "taken for your data" in refusal(
         capsys, ["explain", finished, photos / "rust/a.jpg", "--out", leaves / "rust"]
     )
+    # The folder that two have in common would put each picture beside its photo.
+    both = photos / "rust", photos / "unsorted"
+    assert "taken for your data" in refusal(capsys, ["explain", finished, *both, "--out", photos])
     assert contents(photos) == before

@@ -20,8 +20,8 @@ HEAD_ONLY = NO_AUGMENTATION | {"model.freeze": "backbone"}
 
 
 def best_weights(run):
-    return checkpoints.best_weights(
-        run / "checkpoints", read_json(run / "result.json")["best_epoch"]
+    return checkpoints.read_weights(
+        checkpoints.best(run / "checkpoints", read_json(run / "result.json")["best_epoch"])
     )
 
 

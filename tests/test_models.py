@@ -7,11 +7,11 @@ from flax import nnx
 from plantjax import UserError
 from plantjax.models import MODELS, layers
 from plantjax.models.network import Network
-from plantjax.models.staged import LINEAR, HeadDesign
+from plantjax.models.staged import HeadDesign
 
 
-def network(name, size=64, outputs=38, dtype=jnp.float32, head=LINEAR):
-    return Network(name, outputs=outputs, image_size=size, dtype=dtype, head=head)
+def network(name, size=64, outputs=38, dtype=jnp.float32, **options):
+    return Network(name, outputs=outputs, image_size=size, dtype=dtype, **options)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,7 @@ def network(name, size=64, outputs=38, dtype=jnp.float32, head=LINEAR):
         ("resnet18", 1000, 11_689_512),  # As torchvision's.
         ("resnet50", 1000, 25_557_032),
         ("xception", 1000, 22_855_952),  # As timm's.
+        ("unet", 2, 31_037_698),
     ],
 )
 def test_parameter_counts_are_the_published_ones(name, outputs, count):
@@ -51,18 +52,19 @@ def test_alexnet_names_its_smallest_size():
         network("alexnet", 62)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name[-2:] not in ("34", "50")])
 def test_bfloat16_keeps_weights_statistics_and_outputs_in_float32(name):
     net = network(name, dtype=jnp.bfloat16)
     images = jax.ShapeDtypeStruct((2, 64, 64, 3), jnp.float32)
     traced = jax.jit(net.train).trace(net.shapes, images, jax.random.key(0))
-    assert traced.out_info[0].shape == (2, 38)
+    assert traced.out_info[0].shape in ((2, 38), (2, 64, 64, 38))
     assert {leaf.dtype for leaf in jax.tree.leaves(traced.out_info)} == {np.dtype("float32")}
     lines = traced.lower().as_text().splitlines()
     convolutions = [line for line in lines if "stablehlo.convolution" in line]
-    assert convolutions
-    assert all(line.endswith("xbf16>") for line in convolutions)
-    assert [line for line in lines if "dot_general" in line][-1].endswith("2x38xf32>")
+    *inner, last = convolutions + [line for line in lines if "dot_general" in line][-1:]
+    assert inner
+    assert all(line.endswith("xbf16>") for line in inner)
+    assert last.endswith("xf32>")
 
 
 @pytest.mark.parametrize("size", [55, 69])

@@ -4,14 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn import metrics
-from support import read_csv, read_json, refusal, run_tiny, write_photos
+from support import read_csv, read_json, refusal, run_cli, run_tiny, write_photos
 
 import plantjax
-from plantjax import cli
-
-
-def run(*arguments):
-    assert cli.main(list(map(str, arguments))) == 0
 
 
 def scored(workdir, split="test"):
@@ -20,7 +15,9 @@ def scored(workdir, split="test"):
 
 def test_predict_on_the_test_files_gives_the_labels_that_were_scored(leaves, finished, tmp_path):
     rows = scored(finished)
-    run("predict", finished, *(leaves / row["file"] for row in rows), "--out", tmp_path / "p.csv")
+    run_cli(
+        "predict", finished, *(leaves / row["file"] for row in rows), "--out", tmp_path / "p.csv"
+    )
     predicted = read_csv(tmp_path / "p.csv")
     labels, truth = [row["label"] for row in predicted], [row["truth"] for row in rows]
     assert labels == [row["label"] for row in rows]
@@ -32,10 +29,10 @@ def test_predict_on_the_test_files_gives_the_labels_that_were_scored(leaves, fin
 
 @pytest.mark.parametrize("split", ["val", "test"])
 def test_a_split_can_stand_in_for_files(finished, tmp_path, split):
-    run("predict", finished, "--split", split, "--out", tmp_path / "p.csv")
+    run_cli("predict", finished, "--split", split, "--out", tmp_path / "p.csv")
     rows = [(row["file"], row["label"]) for row in read_csv(tmp_path / "p.csv")]
     assert rows == [(row["file"], row["label"]) for row in scored(finished, split)]
-    run("evaluate", finished, "--split", split, "--out", tmp_path / "e.json")
+    run_cli("evaluate", finished, "--split", split, "--out", tmp_path / "e.json")
     assert read_json(tmp_path / "e.json") == pytest.approx(
         read_json(finished / "result.json")[split]
     )
@@ -72,7 +69,7 @@ def test_a_bad_photo_gets_a_row_and_the_others_results(finished, tmp_path, capsy
     photos = write_photos(tmp_path / "photos", ["1.jpg", "10.jpg"])
     (photos / "2.jpg").write_text("not a photo")
     out = tmp_path / "p.csv"
-    run("predict", finished, photos, "--out", out)
+    run_cli("predict", finished, photos, "--out", out)
     rows = read_csv(out)
     assert [(bool(r["label"]), bool(r["error"])) for r in rows] == [(1, 0), (0, 1), (1, 0)]
     assert "2.jpg" in refusal(capsys, ["predict", finished, photos, "--submission", "--out", out])
@@ -84,7 +81,7 @@ def test_a_submission_has_a_probability_per_class_in_numeric_order(tmp_path, cap
     data = write_photos(tmp_path / "data", [f"c_{c}/{i}.jpg" for c in range(12) for i in range(3)])
     run_tiny(data, tmp_path / "run", {"train.epochs": 1})
     command = ["predict", tmp_path / "run", "--submission", "--out", tmp_path / "s.csv"]
-    run(*command, data / "c_3")
+    run_cli(*command, data / "c_3")
     rows = read_csv(tmp_path / "s.csv")
     assert list(rows[0]) == ["filename", *(f"c_{c}" for c in range(12))]
     assert [row.pop("filename") for row in rows] == ["0.jpg", "1.jpg", "2.jpg"]
@@ -110,7 +107,7 @@ def test_other_data_is_matched_by_class_name_and_never_includes_training_photos(
 def test_out_replaces_an_earlier_output_but_never_a_users_file(finished, tmp_path, capsys):
     predict = ["predict", finished, "--split=val", "--out"]
     for command in (predict, predict, ["evaluate", finished, "--out"], predict):
-        run(*command, tmp_path / "out")
+        run_cli(*command, tmp_path / "out")
     (tmp_path / "labels.csv").write_text("file,label\na.jpg,rust\n")
     assert "holds something else" in refusal(capsys, [*predict, tmp_path / "labels.csv"])
     assert read_csv(tmp_path / "labels.csv") == [{"file": "a.jpg", "label": "rust"}]

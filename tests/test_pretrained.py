@@ -59,6 +59,26 @@ def test_training_starts_from_the_backbone_with_a_new_head_and_its_normalisation
     assert not weights.params["head.bias"].any()  # Though the file's head has four outputs too.
 
 
+@pytest.mark.parametrize("task", ["segment", "count"])
+def test_the_same_weights_serve_a_u_net_and_a_counter_with_masks(
+    rosettes, segmenter, tmp_path, resnet18, task
+):
+    settings = {
+        "task": task,
+        "model.name": "unet_resnet18",
+        "model.pretrained": saved(tmp_path, resnet18),
+    }
+    if task == "count":
+        settings |= {"model.name": "resnet18", "model.segmenter": segmenter}
+    trainer = make_trainer(rosettes, settings, segmenter=settings.get("model.segmenter"))
+    kernel = trainer.plan.pretrained["stem.conv.kernel"]
+    np.testing.assert_array_equal(kernel[:, :, :3], resnet18["conv1.weight"].transpose(2, 3, 1, 0))
+    assert kernel.shape[2] == 3 + (task == "count")
+    assert not kernel[:, :, 3:].any()
+    fresh = trainer.plan.network.shapes.by_name().keys() - trainer.plan.pretrained.keys()
+    assert {name.split(".")[0] for name in fresh} <= {"head", "decoder"}
+
+
 def test_a_bare_xception_file_gets_xceptions_normalisation(tmp_path):
     path = saved(tmp_path, {"conv1.weight": np.ones((32, 3, 3, 3), np.float32)})
     assert timm.read(str(path), "xception")[1] == ((0.5,) * 3, (0.5,) * 3)

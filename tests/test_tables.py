@@ -3,9 +3,10 @@ import collections
 import pytest
 from support import SHARED, needs_real_photos, read_data, write_photos
 
-from plantjax import UserError, csv_files, dataset
+from plantjax import UserError
 from plantjax.config import values
-from plantjax.data import groups
+from plantjax.data import groups, sources
+from plantjax.data.index import Request, csv_files, dataset
 
 EXPECTED = [("images/a.jpg", "001"), ("images/b 1.jpg", "NA"), ("images/é.png", "10")]
 
@@ -101,3 +102,10 @@ def test_weeds_load_with_only_a_path():
         "val": {"1": 20, "3": 12},
         "test": {"1": 20, "3": 12},
     }
+
+
+def test_a_full_path_is_not_mistaken_for_a_photo_of_the_same_name(tmp_path):
+    write_photos(tmp_path, ["data/a.jpg", "elsewhere/a.jpg"])
+    (tmp_path / "data/labels.csv").write_text(f"file,label\n{tmp_path / 'elsewhere/a.jpg'},rust\n")
+    index = sources.read(Request(str(tmp_path / "data"), ["label"]))
+    assert [sample.file for sample in index.samples] == ["../elsewhere/a.jpg"]

@@ -59,7 +59,7 @@ def test_the_run_folder_is_complete(leaves, finished):
 
 def test_a_data_set_smaller_than_one_batch_trains_and_is_not_written_to(tmp_path):
     data = tmp_path / "data"
-    generated.write_leaves(data, 4)
+    generated.write("leaves", data, 4)
     before = contents(data)
     run_tiny(
         data,

@@ -34,6 +34,7 @@ AUGMENTATIONS = {
     "crop": Augmentation(geometry.crop, "geometry", strongest=0.99),
     "horizontal_flip": Augmentation(geometry.horizontal_flip, "geometry", strongest=1),
     "vertical_flip": Augmentation(geometry.vertical_flip, "geometry", strongest=1),
+    "transpose": Augmentation(geometry.transpose, "geometry", strongest=1),
     "rotation": Augmentation(geometry.rotation, "geometry", strongest=180),
     "brightness": Augmentation(colour.brightness, "colour", strongest=1),
     "contrast": Augmentation(colour.contrast, "colour", strongest=1),
@@ -49,6 +50,7 @@ CLAMP = "clamp"  # The one key under `augment` that is a switch, and not an augm
 class Augmenter:
     strengths: Mapping[str, float]
     preprocessing: Preprocessing
+    keeps_whole_photo: bool = False  # A crop then only shifts and stretches, and a turn shrinks.
 
     @property
     def is_on(self) -> bool:
@@ -57,7 +59,7 @@ class Augmenter:
     @property
     def smallest_area(self) -> float:
         """The least share of a photo's area that a crop keeps."""
-        return 1 - self.strengths.get("crop", 0)
+        return 1 if self.keeps_whole_photo else 1 - self.strengths.get("crop", 0)
 
     def __call__(
         self, key: jax.Array, positions: jax.Array, canvases: jax.Array, extents: jax.Array
@@ -67,13 +69,25 @@ class Augmenter:
         An image's draws follow from its position in the global batch, so they are the same
         however that batch is divided among devices and hosts.
         """
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, positions)
-        return jax.vmap(self._augment)(keys, canvases, extents.astype(jnp.float32))
+        return jax.vmap(self._augment)(_keys(key, positions), canvases, extents)
 
-    def _augment(self, key: jax.Array, canvas: jax.Array, extent: jax.Array) -> jax.Array:
+    def masks(
+        self, key: jax.Array, positions: jax.Array, canvases: jax.Array, extents: jax.Array
+    ) -> jax.Array:
+        """Moved as the images are by the same key: uint8 [B, H, W] -> uint8 [B, S, S]."""
+        windows = jax.vmap(self._window)(_keys(key, positions), extents)
+        resample = functools.partial(resampling.resample_mask, size=self.preprocessing.image_size)
+        return jax.vmap(resample)(canvases, windows)
+
+    def _window(self, key: jax.Array, extent: jax.Array) -> geometry.Window:
+        extent = extent.astype(jnp.float32)
         window = geometry.Window(*self.preprocessing.box(extent), extent)
         for apply in self._stage("geometry", key).values():
             window = apply(window)
+        return geometry.around_photo(window) if self.keeps_whole_photo else window
+
+    def _augment(self, key: jax.Array, canvas: jax.Array, extent: jax.Array) -> jax.Array:
+        window = self._window(key, extent)
         image = resampling.resample(canvas, window, self.preprocessing.image_size) / 255
         changes = self._stage("colour", key)
         if changes and self.strengths.get(CLAMP):
@@ -91,6 +105,10 @@ class Augmenter:
             for name, augmentation in AUGMENTATIONS.items()
             if augmentation.stage == stage and (strength := self.strengths.get(name))
         }
+
+
+def _keys(key: jax.Array, positions: jax.Array) -> jax.Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, positions)
 
 
 def _own(key: jax.Array, name: str) -> jax.Array:

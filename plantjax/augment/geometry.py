@@ -15,6 +15,12 @@ class Window(NamedTuple):
     stop: jax.Array  # Less than `start` along a mirrored axis.
     extent: jax.Array  # The whole photo's height and width.
     angle: jax.Array | None = None  # Radians, float32 [], by which it is turned about its centre.
+    transposed: jax.Array | None = None  # bool []: whether rows then become columns.
+
+    def turn(self) -> jax.Array:
+        """From the window's axes to the photo's: float32 [2, 2]."""
+        angle = 0.0 if self.angle is None else self.angle
+        return jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]])
 
 
 def crop(key: jax.Array, strength: float, window: Window) -> Window:
@@ -46,6 +52,20 @@ def rotation(key: jax.Array, strength: float, window: Window) -> Window:
     """Turns by up to this many degrees either way; beyond the photo is black."""
     angle = jnp.deg2rad(jax.random.uniform(key, minval=-strength, maxval=strength))
     return window._replace(angle=angle if window.angle is None else window.angle + angle)
+
+
+def transpose(key: jax.Array, strength: float, window: Window) -> Window:
+    """Chance of swapping rows and columns; with both flips, this gives quarter turns."""
+    return window._replace(transposed=jax.random.bernoulli(key, strength))
+
+
+def around_photo(window: Window) -> Window:
+    """Grown about its centre until it holds the whole photo."""
+    centre, half = (window.start + window.stop) / 2, (window.stop - window.start) / 2
+    corners = jnp.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * window.extent[None] - centre[None]
+    reach = jnp.abs(jnp.sum(corners[:, :, None] * window.turn()[None], axis=1)).max(axis=0)
+    half *= jnp.maximum(reach / jnp.abs(half), 1).max()
+    return window._replace(start=centre - half, stop=centre + half)
 
 
 def _mirrored(window: Window, axes: jax.Array) -> Window:

@@ -8,13 +8,34 @@ import jax
 import jax.numpy as jnp
 
 from plantjax.augment.geometry import Window
+from plantjax.preprocessing import IGNORED
 
 _stored = jax.lax.optimization_barrier  # Or XLA computes it again for each tap that follows.
 
 
 def resample(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     """uint8 [H, W, 3] -> float32 [S, S, 3]."""
-    return (_upright if window.angle is None else _turned)(canvas, window, size)
+    return _transposed(
+        (_upright if window.angle is None else _turned)(canvas, window, size), window
+    )
+
+
+def resample_mask(canvas: jax.Array, window: Window, size: int) -> jax.Array:
+    """The nearest value, or IGNORED beyond the photo: uint8 [H, W] -> uint8 [S, S]."""
+    points, _ = _sample_points(window, size)
+    y, x = jnp.clip(jnp.floor(points), 0, window.extent[:, None, None] - 1).astype(jnp.int32)
+    found = _take(canvas.reshape(-1), 0, y * canvas.shape[1] + x)
+    return _transposed(jnp.where(_inside(points, window), found, IGNORED), window)
+
+
+def _transposed(x: jax.Array, window: Window) -> jax.Array:
+    if window.transposed is None:
+        return x
+    return _stored(jnp.where(window.transposed, _stored(_stored(x).swapaxes(0, 1)), x))
+
+
+def _inside(points: jax.Array, window: Window) -> jax.Array:
+    return jnp.all((points >= 0) & (points <= window.extent[:, None, None]), axis=0)
 
 
 def _upright(canvas: jax.Array, window: Window, size: int) -> jax.Array:
@@ -35,11 +56,9 @@ def _upright(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     return _filtered(rows, 1, *across)
 
 
-def sample_points(window: Window, size: int) -> tuple[jax.Array, jax.Array]:
+def _sample_points(window: Window, size: int) -> tuple[jax.Array, jax.Array]:
     """Where each output pixel lies in the photo, float32 [2, S, S], and how far apart, [2]."""
-    angle = 0.0 if window.angle is None else window.angle
-    turn = jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]])
-    steps = turn * ((window.stop - window.start) / size)[None]
+    steps = window.turn() * ((window.stop - window.start) / size)[None]
     offsets = jnp.arange(size) + 0.5 - size / 2
     centre = (window.start + window.stop) / 2
     points = [
@@ -51,7 +70,7 @@ def sample_points(window: Window, size: int) -> tuple[jax.Array, jax.Array]:
 
 def _turned(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     """Each output pixel gathers the square of pixels under its filter."""
-    (height, width, _), (points, strides) = canvas.shape, _stored(sample_points(window, size))
+    (height, width, _), (points, strides) = canvas.shape, _stored(_sample_points(window, size))
     down, across = (
         _stored(
             _taps(points[axis], strides[axis], window.extent[axis], n, max(height, width) / size)
@@ -68,8 +87,7 @@ def _turned(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     ):
         found = _stored(_take(packed, 0, y * width + x))
         planes += (weight_y * weight_x)[None] * (found[None] >> shifts & 255)
-    inside = jnp.all((points >= 0) & (points <= window.extent[:, None, None]), axis=0)
-    return _stored(_stored(planes * inside[None]).transpose(1, 2, 0))
+    return _stored(_stored(planes * _inside(points, window)[None]).transpose(1, 2, 0))
 
 
 def _taps(

@@ -62,7 +62,7 @@ def default_workdir(name: str | os.PathLike[str], overrides: Mapping[str, Any]) 
     telling = sorted(
         (key, os.path.normpath(value) if key == "data.path" else value)
         for key, value in values.checked(overrides).items()
-        if keys[key].role != "machine"
+        if keys[key.removeprefix("segmenter.")].role != "machine"
     )
     stem = find(name).stem
     if not telling:

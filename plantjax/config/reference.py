@@ -14,6 +14,9 @@ written `a,b`, or `"['a,1', 'b']"` where an item holds a comma.
 Each `augment` key is a strength. 0 turns that augmentation off and leaves the others' random draws
 as they were. With `augment.crop=0`, training sees the same centre view as validation.
 
+`segmenter.KEY` changes any key for the segmenter that a counter
+[trains first](counting.md#with-a-segmenter).
+
 A run can be resumed with other values only for the keys marked †, and only if the photos, labels
 and groups that they lead to are the same.
 

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from plantjax.augment import AUGMENTATIONS, CLAMP
+from plantjax.data.masks.meaning import KINDS
 from plantjax.models import MODELS
 from plantjax.models.network import FREEZES
 from plantjax.models.staged import POOLINGS
 from plantjax.optim import OPTIMIZERS, SCHEDULES
 from plantjax.preprocessing import FITS, NORMALISATIONS, VIEWS
 from plantjax.tasks import TASKS
+from plantjax.tasks.task import LOSSES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +38,7 @@ def key(default: Any, meaning: str, **limits: Any) -> Any:
 class Data:
     path: str = key(
         "",
-        "A folder, a table, `tfds:NAME`, `release:plantvillage` or `generated:leaves`.",
+        "A folder, a table, `tfds:NAME`, `release:plantvillage` or `generated:NAME`.",
         role="data",
     )
     table: str = key(
@@ -47,13 +49,22 @@ class Data:
     )
     classes: tuple[str, ...] = key((), "Use only the photos of these classes.", role="data")
     file_column: str = key("", "The table's column of files; empty finds it.", role="data")
-    target_column: str = key("", "The table's column of labels; empty finds it.", role="data")
+    target_column: str = key(
+        "", "The table's column of labels, counts or masks; empty finds it.", role="data"
+    )
     split_column: str = key("", "The table's column of splits; empty takes `split`.", role="data")
     groups: str = key(
         "",
         "What keeps photos on one side of a split: a table, a column, a pattern or a leaf map.",
         role="data",
     )
+    mask_kind: str = key(
+        "auto", "Whether a mask's 0 is background or plant, or each value a class.", choices=KINDS
+    )
+    mask_classes: tuple[str, ...] = key(
+        (), "Classes and their values, the background first: `soil=0,crop=1,weed=#ff0000`."
+    )
+    mask_ignore: tuple[str, ...] = key((), "Mask values that mark unlabelled pixels.")
     val_fraction: float = key(
         0.1, "Share held out for validation, if the data has none.", least=0.001, most=0.5
     )
@@ -65,8 +76,8 @@ class Data:
     split_seed: int = key(0, "Seeds the split, so that repeats over `seed` share a test set.")
     image_size: int = key(224, "Side of the model's square input, in pixels.", least=8, most=4096)
     fit: str = key(
-        "crop",
-        "How a photo becomes square: its centre, all of it, or its centre without any scaling.",
+        "auto",
+        "How a photo becomes square; `auto` is `crop` for labels, and `squash` for the rest.",
         choices=FITS,
     )
     view_fraction: float = key(
@@ -96,6 +107,13 @@ class Model:
         "",
         "`imagenet`, a timm name on Hugging Face, a safetensors file or a run; empty is random.",
     )
+    segmenter: str = key(
+        "", "A segmenter's run, or a config to train first. Its masks are a fourth input channel."
+    )
+    width: int = key(
+        0, "Channels of the first stage of a U-Net, SegNet or `leaf_counter`; 0 keeps its own."
+    )
+    depth: int = key(0, "How often `unet` halves the image; 0 keeps its own 4.", most=8)
     freeze: str = key("none", "How many early stages keep their weights.", choices=FREEZES)
     normalisation: str = key(
         "imagenet",
@@ -116,6 +134,7 @@ class Train:
         "What layers compute in; `auto` is bfloat16 on a GPU that has it.",
         choices=("auto", "float32", "bfloat16"),
     )
+    mask_loss: str = key("both", "A segmenter's loss.", choices=LOSSES)
     label_smoothing: float = key(0.0, "Share of each label spread over all classes.", most=0.99)
     class_weighting: float = key(
         0.0, "Weights a class by its size to the minus this power; 1 makes classes equal.", most=1
@@ -158,6 +177,7 @@ class Config:
     train: Train
     optim: Optim
     augment: dict[str, float]  # A strength for each of AUGMENTATIONS, and CLAMP.
+    segmenter: dict[str, Any]  # Nested like a config: changes to that of `model.segmenter`.
 
 
 def keys() -> dict[str, Key]:

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import json
 import math
 import numbers
 import os
@@ -23,7 +24,7 @@ def default_config() -> ConfigDict:
     """Every key at its default, for a config file to change."""
     defaults = {name: key.default for name, key in schema.keys().items()}
     # `resolve` checks types, and its messages name the key.
-    return ConfigDict(unflatten_dict(defaults, sep="."), type_safe=False)
+    return ConfigDict(unflatten_dict(defaults, sep=".") | {"segmenter": {}}, type_safe=False)
 
 
 def resolve(
@@ -37,10 +38,13 @@ def resolve(
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """Values by dotted name, each converted to its key's type and within its limits."""
     keys = schema.keys()
-    for name in values.keys() - keys:
+    for name in {name.removeprefix("segmenter.") for name in values} - keys.keys():
         section = [known for known in keys if known.split(".")[0] == name.split(".")[0]]
         raise UserError(f"There is no config key {name}. {suggestion(name, section or keys)}")
-    return {name: _checked(name, value, keys[name]) for name, value in values.items()}
+    return {
+        name: _checked(name, value, keys[name.removeprefix("segmenter.")])
+        for name, value in values.items()
+    }
 
 
 def restore(values: Mapping[str, Any]) -> Config:
@@ -53,6 +57,7 @@ def restore(values: Mapping[str, Any]) -> Config:
                 **{name: tuple(v) if isinstance(v, list) else v for name, v in section}
             )
     fields["augment"] = default_config().augment.to_dict() | values.get("augment", {})
+    fields["segmenter"] = json.loads(json.dumps(values.get("segmenter", {})))  # As it is stored.
     return Config(**fields)
 
 

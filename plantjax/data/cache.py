@@ -59,38 +59,41 @@ class Canvas:
 def whole_photos(photos: Sequence[Photo], canvas: Canvas) -> Arrays:
     """`images` uint8 [N, H, W, 3], and the `extents` int32 [N, 2] that the photos fill."""
 
-    def pixels(photo: Photo) -> np.ndarray:
+    def pixels(i: int) -> np.ndarray:
+        photo = photos[i]
         height, width = canvas.fit(*photo.size)
         image = decode.read(photo.read_bytes(), canvas.scale)
         return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
 
     extents = np.array([canvas.fit(*photo.size) for photo in photos], np.int32)
     # Keyed by extents, so that recipes which need the same pixels share them.
-    return {"images": _decoded(photos, canvas.shape, extents.tolist(), pixels), "extents": extents}
+    return {"images": decoded(photos, canvas.shape, extents.tolist(), pixels), "extents": extents}
 
 
 def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing) -> Arrays:
     """`images` uint8 [N, S, S, 3], as prediction sees them."""
 
-    def pixels(photo: Photo) -> np.ndarray:
-        image = decode.read(photo.read_bytes(), preprocessing.scale)
+    def pixels(i: int) -> np.ndarray:
+        image = decode.read(photos[i].read_bytes(), preprocessing.scale)
         return preprocessing.views(image, "centre")[0]
 
     shape = (preprocessing.image_size, preprocessing.image_size, 3)
     settings = preprocessing.fit, preprocessing.view_fraction
-    return {"images": _decoded(photos, shape, settings, pixels)}
+    return {"images": decoded(photos, shape, settings, pixels)}
 
 
-def _decoded(
+def decoded(
     photos: Sequence[Photo],
-    shape: tuple[int, int, int],
+    shape: tuple[int, ...],
     settings: object,
-    pixels: Callable[[Photo], np.ndarray],
+    pixels: Callable[[int], np.ndarray],
 ) -> np.ndarray:
+    """uint8, with each photo's `pixels` in the top left corner of its row."""
+
     def fill(images: np.ndarray) -> None:
         def fill_row(i: int) -> None:
-            decoded = pixels(photos[i])
-            images[i, : decoded.shape[0], : decoded.shape[1]] = decoded
+            own = pixels(i)
+            images[i, : own.shape[0], : own.shape[1]] = own
 
         for_each("decoding", [photo.path for photo in photos], fill_row)
 

@@ -23,14 +23,23 @@ class UnreadablePhoto(UserError):
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    with _explained():
+    with explained():
         return Path(path).read_bytes()
 
 
 def upright_size(encoded: bytes) -> tuple[int, int]:
     """Height and width, from the header alone."""
-    with _explained(), Image.open(io.BytesIO(encoded)) as photo:
+    with explained(), Image.open(io.BytesIO(encoded)) as photo:
         return _upright_size(photo)
+
+
+def size(source: Source) -> tuple[int, int]:
+    """Height and width, upright."""
+    if isinstance(source, np.ndarray):
+        return source.shape[0], source.shape[1]
+    if isinstance(source, Image.Image):
+        return ImageOps.exif_transpose(source).size[::-1]
+    return upright_size(source if isinstance(source, bytes) else read_bytes(source))
 
 
 def read(source: Source, scale: Scale) -> Image.Image:
@@ -38,10 +47,10 @@ def read(source: Source, scale: Scale) -> Image.Image:
     if isinstance(source, np.ndarray):
         return _rgb(_from_array(source))
     if isinstance(source, Image.Image):
-        with _explained():
+        with explained():
             return _rgb(ImageOps.exif_transpose(source))
     encoded = source if isinstance(source, bytes) else read_bytes(source)
-    with _explained():
+    with explained():
         photo = Image.open(io.BytesIO(encoded))
         needed = scale(*_upright_size(photo))
         photo.draft("RGB", (math.ceil(photo.width * needed), math.ceil(photo.height * needed)))
@@ -84,7 +93,7 @@ def _rgb(photo: Image.Image) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError as error:

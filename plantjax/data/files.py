@@ -15,6 +15,10 @@ _PHOTO_SUFFIXES = {
 _LITTER = (".", "__MACOSX", "__pycache__", "@eaDir")
 
 
+def is_photo(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _PHOTO_SUFFIXES
+
+
 def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The photos and the subfolders directly in `folder`, each in natural order."""
     try:
@@ -26,7 +30,7 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     for name in naturally_sorted(is_folder):
         if is_folder[name]:
             subfolders.append(folder / name)
-        elif os.path.splitext(name)[1].lower() in _PHOTO_SUFFIXES:
+        elif is_photo(name):
             photos.append(folder / name)
     return photos, subfolders
 

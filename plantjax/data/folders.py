@@ -11,6 +11,11 @@ from plantjax.errors import UserError
 
 
 def read(root: Path, request: Request) -> Index:
+    if request.kind == "mask":
+        raise UserError(
+            f"Found no masks in {root}. Lay the data out as images/x.jpg beside masks/x.png, or "
+            "as CVPPP's, or list it in labels.csv with the columns file and mask."
+        )
     loose, subfolders = files.contents(root)
     splits = [folder for folder in subfolders if split_named(folder.name)]
     index = Index(root, [])
@@ -23,6 +28,11 @@ def read(root: Path, request: Request) -> Index:
                 _pass_over(index, list(files.photos_under(folder)), f"in {folder}, not a split")
     else:
         _add_classes(index, root, "")
+    if request.kind == "count" and not any(sample.target.isdecimal() for sample in index.samples):
+        raise UserError(
+            f"Found no counts in {root}. List them in labels.csv with the columns file and count, "
+            "or lay the data out as CVPPP's, or as images/ beside masks/ with a value per leaf."
+        )
     if not index.samples:
         raise UserError(
             f"Found no labelled photos in {root}. Lay them out as <class>/photo.jpg or "

@@ -1,97 +1,41 @@
-"""Drawn leaves with disease-like marks, for trying plantjax with no data. They are not photos."""
+"""Drawn images, for trying plantjax with no data.
 
+python -m plantjax.data.generated rosettes NEW_FOLDER
+"""
+
+import argparse
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
-
 from plantjax import storage
-from plantjax.errors import UserError
+from plantjax.data import leaves, rosettes
+from plantjax.errors import UserError, suggestion
 
-_IMAGES_PER_CLASS = 400
-_SIDE = 96
-_DRAWN = 2 * _SIDE  # Drawn large and reduced, for smooth edges.
+SETS: dict[str, Callable[..., None]] = {"leaves": leaves.write, "rosettes": rosettes.write}
 _MARKER = "GENERATED.txt"
-
-Colour = tuple[int, int, int]
-Spot = Callable[[float, Colour], None]  # Draws a disc of that radius at one place on the blade.
-
-
-def _healthy(rng: np.random.Generator, new_spot: Callable[[], Spot]) -> None:
-    """No marks."""
-
-
-def _leaf_spot(rng: np.random.Generator, new_spot: Callable[[], Spot]) -> None:
-    for _ in range(rng.integers(3, 8)):
-        spot, radius = new_spot(), rng.uniform(5, 10)
-        spot(1.4 * radius, (170, 165, 60))
-        spot(radius, (60, 38, 25))
-
-
-def _mildew(rng: np.random.Generator, new_spot: Callable[[], Spot]) -> None:
-    for _ in range(rng.integers(5, 12)):
-        spot, radius = new_spot(), rng.uniform(5, 11)
-        spot(1.3 * radius, (150, 180, 145))
-        spot(radius, (215, 222, 210))
-
-
-def _rust(rng: np.random.Generator, new_spot: Callable[[], Spot]) -> None:
-    for _ in range(rng.integers(20, 45)):
-        new_spot()(rng.uniform(2, 4), (215, 115, 30))
-
-
-MARKS = {"healthy": _healthy, "leaf_spot": _leaf_spot, "mildew": _mildew, "rust": _rust}
 
 
 def fetch(name: str) -> Path:
-    if name != "leaves":
-        raise UserError(f"There is no generated:{name}. Did you mean generated:leaves?")
-    return storage.cached("data/generated-leaves-1", write_leaves)
+    if name not in SETS:
+        raise UserError(f"There is no generated:{name}. {suggestion(name, SETS)}")
+    return storage.cached(f"data/generated-{name}-1", functools.partial(write, name))
+
+
+def write(name: str, root: Path, *images_per_folder: int) -> None:
+    SETS[name](root, *images_per_folder)
+    (root / _MARKER).write_text(f"These {name} were drawn by plantjax. They are not photos.\n")
 
 
 def is_generated(root: Path) -> bool:
-    return (root / _MARKER).is_file()
+    return (root / _MARKER).is_file() or (root.parent / _MARKER).is_file()
 
 
-def write_leaves(root: Path, images_per_class: int = _IMAGES_PER_CLASS) -> None:
-    """Writes class folders of JPEG files."""
-    for number, name in enumerate(MARKS):
-        (root / name).mkdir(parents=True)
-        for i in range(images_per_class):
-            leaf = draw_leaf(np.random.default_rng([number, i]), name)
-            leaf.save(root / name / f"{name}_{i:03}.jpg", quality=92)
-    (root / _MARKER).write_text("These leaves were drawn by plantjax. They are not photos.\n")
-
-
-def draw_leaf(rng: np.random.Generator, condition: str) -> Image.Image:
-    length, width = rng.uniform(0.36, 0.46) * _DRAWN, rng.uniform(0.2, 0.28) * _DRAWN
-
-    def at(along: float, across: float) -> tuple[float, float]:
-        """A point on the blade, from coordinates in [-1, 1] that follow its outline."""
-        half_width = width * (1 - along**2) * (1 - 0.3 * along)
-        return _DRAWN / 2 + along * length, _DRAWN / 2 + across * half_width
-
-    green = rng.uniform((45, 105, 35), (95, 160, 70))
-    blade = Image.new("RGB", (_DRAWN, _DRAWN), tuple(green.astype(int).tolist()))
-    pen, vein = ImageDraw.Draw(blade), tuple((green + 35).astype(int).tolist())
-    pen.line([at(-1, 0), at(1, 0)], vein, 3)
-    for along in np.linspace(-0.8, 0.6, 6).tolist():
-        pen.line([at(along + 0.25, -1), at(along, 0), at(along + 0.25, 1)], vein, 1)
-
-    def new_spot() -> Spot:
-        centre = at(rng.uniform(-0.75, 0.7), rng.uniform(-0.8, 0.8))
-        return lambda radius, colour: pen.circle(centre, radius, colour)
-
-    MARKS[condition](rng, new_spot)
-
-    outline, steps = Image.new("L", blade.size), np.linspace(-1, 1, 40).tolist()
-    ImageDraw.Draw(outline).polygon([at(side * t, side) for side in (1, -1) for t in steps], 255)
-    angle, shift = rng.uniform(0, 360), tuple(rng.integers(-10, 11, 2).tolist())
-    blade = blade.filter(ImageFilter.BoxBlur(1))
-    blade, outline = (layer.rotate(angle, translate=shift) for layer in (blade, outline))
-
-    table = rng.uniform(90, 170) + rng.uniform(-15, 15, 3) + rng.normal(0, 8, (6, 6, 1))
-    ground = Image.fromarray(table.astype(np.uint8)).resize(blade.size, Image.Resampling.BILINEAR)
-    pixels = np.asarray(Image.composite(blade, ground, outline).reduce(2)) * rng.uniform(0.8, 1.15)
-    return Image.fromarray((pixels + rng.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8))
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("name", choices=SETS)
+    parser.add_argument("folder", type=Path)
+    args = parser.parse_args()
+    if args.folder.exists():
+        parser.error(f"{args.folder} exists; give a new folder")
+    write(args.name, args.folder)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from plantjax.data import leaf_map, sheet
 from plantjax.data.index import Index
-from plantjax.data.tables import loose_name
 from plantjax.errors import UserError
+from plantjax.naming import loose_name
 
 
 def assign(index: Index, source: str) -> Index:
@@ -33,7 +33,14 @@ def assign(index: Index, source: str) -> Index:
             g or leaf_map.original_photo(s) for s, g in zip(index.samples, groups, strict=True)
         ]
     samples = [dataclasses.replace(s, group=g) for s, g in zip(index.samples, groups, strict=True)]
-    return dataclasses.replace(index, samples=samples, notes=[*index.notes, note])
+    return dataclasses.replace(
+        index, samples=samples, groups=str(file_of(index, source) or source)
+    ).noting(note)
+
+
+def file_of(index: Index, source: str) -> Path | None:
+    paths = index.root / source, Path(os.path.expanduser(source)).absolute()
+    return next(filter(os.path.isfile, paths), None)
 
 
 def _is_leaf_map(source: str) -> bool:
@@ -41,11 +48,10 @@ def _is_leaf_map(source: str) -> bool:
 
 
 def _read(index: Index, source: str) -> list[str]:
-    for path in (index.root / source, Path(os.path.expanduser(source))):
-        if os.path.isfile(path):
-            if _is_leaf_map(source):
-                return leaf_map.leaves(path, index.samples)
-            return _from_table(index, path)
+    if path := file_of(index, source):
+        if _is_leaf_map(source):
+            return leaf_map.leaves(path, index.samples)
+        return _from_table(index, path)
     for title, cells in index.columns.items():
         if sheet.column_key(title) == sheet.column_key(source):
             return cells

@@ -6,6 +6,9 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from plantjax.errors import UserError, suggestion
+from plantjax.naming import naturally_sorted
+
 SPLITS = ("train", "val", "test")
 UNUSED = "unused"  # In place of a split, for a held-out photo that an earlier run trained on.
 _SPLIT_NAME = re.compile(
@@ -37,17 +40,20 @@ class Request:
     file_column: str = ""
     split_column: str = ""
     folders: Sequence[str] = ()
-    classes: Sequence[str] = ()
+    kind: str = "label"  # Of the targets: "label", "count" or "mask".
+    mask_ignore: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
     file: str  # Relative to the index's root, with forward slashes.
-    target: str
+    target: str  # A label, a count, or a mask's file.
     given_split: str = ""  # Where the data itself puts the photo, if it says.
     group: str = ""
     sha256: str = ""
     split: str = ""
+    subset: str = ""  # Scores are also given for each.
+    target_sha256: str = ""  # Of a mask.
 
     @property
     def ties(self) -> list[Tie]:
@@ -63,9 +69,15 @@ class Index:
     samples: list[Sample]
     columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # A cell per sample.
     notes: list[str] = dataclasses.field(default_factory=list)
-    groups: str = ""  # What data.groups defaults to for this layout.
+    groups: str = ""  # Where its groups come from: at first, the layout's default for data.groups.
     generated: bool = False
     folders: Sequence[Path] = ()  # Where the photos lie, if not all over the root.
+    kind: str = "label"
+    has_masks: bool = False  # Whether the targets are files.
+    mask_kind: str = "auto"  # What data.mask_kind defaults to for this layout.
+
+    def noting(self, note: str) -> "Index":
+        return dataclasses.replace(self, notes=[*self.notes, note])
 
     @property
     def places(self) -> list[Path]:
@@ -81,8 +93,12 @@ class Index:
         return dataclasses.replace(self, samples=[self.samples[i] for i in rows], columns=columns)
 
     def of_classes(self, classes: Collection[str]) -> "Index":
-        kept = self.where(lambda sample: sample.target in classes)
-        if count := len(self.samples) - len(kept.samples):
-            note = f"Left out {count:,} photos of other classes."
-            return dataclasses.replace(kept, notes=[*self.notes, note])
-        return kept
+        """All of it, if no class is named."""
+        found = naturally_sorted({sample.target for sample in self.samples})
+        for name in set(classes).difference(found):
+            raise UserError(
+                f"data.classes names {name}, which the data lacks. {suggestion(name, found)}"
+            )
+        kept = self.where(lambda sample: sample.target in classes) if classes else self
+        count = len(self.samples) - len(kept.samples)
+        return kept.noting(f"Left out {count:,} photos of other classes.") if count else kept

@@ -55,26 +55,41 @@ class Sheet:
 
 def read(path: Path, file_columns: Sequence[str]) -> Sheet:
     """The table under the first row that names one of `file_columns`."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    wanted = set(map(column_key, file_columns))
-    lines = io.StringIO(text).readlines()
+    wanted, lines = set(map(column_key, file_columns)), _lines(path)
     for start, line in enumerate(lines[:_HEADER_SEARCH_ROWS]):
         for separator in _SEPARATORS:
             titles = [title.strip(' \t\n"') for title in line.split(separator)]
             if sum(map(bool, titles)) > 1 and wanted & set(map(column_key, titles)):
                 return _parse(path, lines, start, separator)
+    if lines and column_key(lines[0].strip(' \n"')) in wanted:  # A plain list of photos.
+        return _parse(path, lines, 0, ",")
     raise UserError(
-        f"{path} has no header row of two or more columns with one named "
+        f"{path} has no header row with a column named "
         f"{' or '.join(file_columns[:5])}. Add such a row, or rename its column of files."
     )
 
 
-def _parse(path: Path, lines: list[str], start: int, separator: str) -> Sheet:
+def read_rows(path: Path) -> list[list[str]]:
+    """Of a table that needs no header. Each has two cells or more."""
+    lines = _lines(path)
+    separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines))
+    return [
+        [*cells, "", ""] for _, cells in _numbered_rows(path, lines, 0, separator) if any(cells)
+    ]
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    except UnicodeDecodeError as error:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _numbered_rows(
+    path: Path, lines: list[str], start: int, separator: str
+) -> list[tuple[int, list[str]]]:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     numbered, line = [], start + 1
     try:
@@ -88,6 +103,11 @@ def _parse(path: Path, lines: list[str], start: int, separator: str) -> Sheet:
         raise UserError(
             f"{path}, line {line} has a quote that is not closed, or stray ({error})."
         ) from error
+    return numbered
+
+
+def _parse(path: Path, lines: list[str], start: int, separator: str) -> Sheet:
+    numbered = _numbered_rows(path, lines, start, separator)
     header = numbered[0][1]
     sheet = Sheet(path, header, [], [])
     for line, row in numbered[1:]:

@@ -5,10 +5,19 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from plantjax.data import files, folders, generated, plantvillage, tables, tfds
-from plantjax.data.index import Index, Request, split_in_path, split_named
-from plantjax.errors import UserError, suggestion
-from plantjax.naming import naturally_sorted
+from plantjax.data import (
+    counts,
+    cvppp,
+    files,
+    folders,
+    generated,
+    mask_folders,
+    plantvillage,
+    tables,
+    tfds,
+)
+from plantjax.data.index import Index, Request, Sample, split_in_path, split_named
+from plantjax.errors import UserError
 
 # "scheme:name" puts a data set in the cache, from where it is read like any other folder.
 SCHEMES: dict[str, Callable[[str], Path]] = {
@@ -20,6 +29,8 @@ SCHEMES: dict[str, Callable[[str], Path]] = {
 # Tried in order; a layout returns None for a folder that is not of its kind.
 LAYOUTS: dict[str, Callable[[Path, Request], Index | None]] = {
     "table": tables.read,
+    "mask folders": mask_folders.read,
+    "cvppp": cvppp.read,
     "plantvillage": plantvillage.read,
     "class folders": folders.read,
 }
@@ -32,20 +43,41 @@ def is_fetched(path: str) -> bool:
 
 def read(request: Request) -> Index:
     index = _listed_folders(request) if request.folders else _by_layout(request)
-    if not request.classes:
+    index = dataclasses.replace(index, kind=request.kind)
+    if request.kind == "label":
         return index
-    found = naturally_sorted({sample.target for sample in index.samples})
-    for name in set(request.classes).difference(found):
-        raise UserError(
-            f"data.classes names {name}, which the data lacks. {suggestion(name, found)}"
-        )
-    return index.of_classes(set(request.classes))
+    if not any(sample.subset for sample in index.samples):
+        index = dataclasses.replace(index, samples=list(map(_in_its_directory, index.samples)))
+    return counts.counted(index, request.mask_ignore) if request.kind == "count" else index
+
+
+def without_masks(folder: Path, found: list[Path]) -> list[Path]:
+    """The images `found` under `folder`, but for those that a layout would take for masks."""
+    mask_places = [masks for _, masks in mask_folders.pairs(folder) if masks]
+    stems = (
+        str(path).removesuffix(cvppp.PHOTO) for path in found if path.name.endswith(cvppp.PHOTO)
+    )
+    companions = {stem + ending for stem in stems for ending in cvppp.COMPANIONS}
+    return [
+        path
+        for path in found
+        if str(path) not in companions and not any(map(path.is_relative_to, mask_places))
+    ]
+
+
+def _in_its_directory(sample: Sample) -> Sample:
+    parts = sample.file.split("/")[:-1]
+    telling = (
+        p for p in parts if not split_named(p) and p.lower() not in (*mask_folders.IMAGES, "..")
+    )
+    return dataclasses.replace(sample, subset=next(telling, ""))
 
 
 def _listed_folders(request: Request) -> Index:
     if request.table:
         raise UserError("data.folders and data.table both give the labels. Set only one.")
-    return folders.read_listed(_locate(request) if request.path else Path.cwd(), request.folders)
+    is_folder = request.path and not is_fetched(request.path)  # A config's download does not apply.
+    return folders.read_listed(_locate(request) if is_folder else Path.cwd(), request.folders)
 
 
 def _by_layout(request: Request) -> Index:

@@ -109,8 +109,18 @@ class _Dealer:
     ) -> None:
         self._units = [Counts(samples[i].target for i in unit) for unit in units]
         self._places = ["train"] * len(units)
-        self._wanted, self._trained = wanted, trained
+        self._trained = trained
         self._totals = Counts(sample.target for sample in samples)
+        # Where too few photos are free to be held out, the splits share them in proportion.
+        free = Counts(samples[i].target for unit in units for i in unit)
+        asked = {name: sum(own[name] for own in wanted.values()) for name in self._totals}
+        self._wanted = {
+            split: {
+                name: n * min(free[name] / asked[name], 1) if trained else n
+                for name, n in own.items()
+            }
+            for split, own in wanted.items()
+        }
         self._held = {split: Counts() for split in wanted}
         self._train = Counts(s.target for s in samples if s.given_split in ("", "train"))
         self._reserve = self._train.total() / 2
@@ -158,16 +168,15 @@ class _Dealer:
             return unit
         if self._trained:
             raise UserError(
-                f"Too few photos to hold out a {split} split: the run in model.pretrained, or one "
-                f"before it, trained on {self._trained:,} of these {self._totals.total():,} or on "
-                "groups of the same names. Add new photos, give unrelated groups other names, or "
-                "set data.test_fraction=0."
+                f"Too few photos to hold out a {split} split: an earlier run that this one builds "
+                f"on has trained on {self._trained:,} of these {self._totals.total():,} or on "
+                "groups of the same names. Add new photos, or give unrelated groups other names."
             )
         raise UserError(
             f"Too few photos to hold out a {split} split: {self._totals.total():,} photos of "
             f"{len(self._totals)} classes form {len(self._units):,} independent groups, and each "
             "class needs one to train on. Add photos, use finer data.groups, or set "
-            "data.test_fraction=0."
+            "data.test_fraction and data.test_per_class to 0."
         )
 
     def _move(self, unit: int, split: str) -> None:

@@ -4,13 +4,13 @@ import collections
 import functools
 import itertools
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from plantjax.data import files, sheet
+from plantjax.data import files, mask_folders, sheet
 from plantjax.data.index import Index, Request, Sample, split_named
 from plantjax.errors import UserError, listing
+from plantjax.naming import loose_name
 
 DEFAULT_NAME = "labels.csv"
 
@@ -19,25 +19,31 @@ def read(root: Path, request: Request) -> Index | None:
     path = _table_path(root, request)
     if path is None:
         return None
-    file_columns = [request.file_column] if request.file_column else sheet.FILE_COLUMNS
-    table = sheet.read(path, file_columns)
-    file_title = table.require(file_columns, "data.file_column")
+    table, file_title = _opened(path, request.file_column)
+    is_about_something_else = not (request.table or table.find(request.target_columns))
+    if is_about_something_else and request.kind != "label" and mask_folders.has_masks(root):
+        return None
     target_title = table.require(request.target_columns, "data.target_column")
     names, targets = table.cells(file_title), table.cells(target_title)
     splits = _splits(table, request.split_column)
 
-    finder = _Finder([path.parent, path.parent / "images", root, root / "images"])
+    subsets = _optional(table, "subset")
+    has_masks = request.kind == "mask" or (
+        request.kind == "count" and ("mask" in target_title.lower() or files.is_photo(targets[0]))
+    )
+    finder, mask_finder = (_Finder([path.parent, root], inner) for inner in ("images", "masks"))
     first_rows: dict[str, int] = {}
     samples: dict[int, Sample] = {}
     problems = []
     for row, line in enumerate(table.lines):
-        photos = finder.matches(names[row])
-        if len(photos) != 1:
-            found = " or ".join(map(str, photos))
-            problem = f"could be {found}" if photos else "is not beside the table, nor in images/"
-            problems.append(f"line {line}: {names[row]!r} {problem}")
+        try:
+            file, target = files.relative(finder.find(names[row]), root), targets[row]
+            if has_masks and target:
+                target = files.relative(mask_finder.find(target, besides=root / file), root)
+        except LookupError as error:
+            problems.append(f"line {line}: {error}")
             continue
-        sample = Sample(files.relative(photos[0], root), targets[row], splits[row])
+        sample = Sample(file, target, splits[row], subset=subsets[row])
         first = first_rows.setdefault(sample.file, row)
         if not sample.target:
             problems.append(f"line {line}: {names[row]} has no {target_title}")
@@ -46,14 +52,40 @@ def read(root: Path, request: Request) -> Index | None:
     if problems:
         raise UserError(f"Correct or remove these rows of {path}:{listing(problems)}")
 
-    notes = [f"Labels are the column {target_title} of {path}."]
-    if unlisted := finder.count_beside(root, list(first_rows)) - len(samples):
+    notes = [
+        f"{'Mask' if has_masks else request.kind.title()}s are the column {target_title} of {path}."
+    ]
+    masks = [sample.target for sample in samples.values()] if has_masks else []
+    if unlisted := finder.count_unlisted(root, list(first_rows), masks):
         notes.append(f"Left out {unlisted:,} photos that have no row in {path}.")
     columns = {
         title: [table.rows[row][i] for row in samples] for i, title in enumerate(table.header)
     }
     groups = "group" if any(_optional(table, "group")) else ""
-    return Index(root, list(samples.values()), columns, notes, groups)
+    return Index(root, list(samples.values()), columns, notes, groups, has_masks=has_masks)
+
+
+def listed_photos(
+    path: Path, file_column: str
+) -> tuple[list[str], list[Path], dict[str, list[str]]]:
+    """For each row its file cell and its photo, which may be missing; and the other columns."""
+    table, file_title = _opened(path, file_column, *sheet.FILE_COLUMNS)
+    finder, names, photos = _Finder([path.parent.absolute()], "images"), table.cells(file_title), []
+    for name in names:
+        found = finder.matches(name)
+        photos.append(found[0] if len(found) == 1 else path.parent / (name or "?"))
+    columns: dict[str, list[str]] = {}
+    for i, title in enumerate(table.header):
+        cells = [row[i] for row in table.rows]
+        if title != file_title and (title or any(cells)):
+            columns[f"{title} {i + 1}" if title in columns or not title else title] = cells
+    return names, photos, columns
+
+
+def _opened(path: Path, file_column: str, *fallbacks: str) -> tuple[sheet.Sheet, str]:
+    file_columns = [file_column, *fallbacks] if file_column else sheet.FILE_COLUMNS
+    table = sheet.read(path, file_columns)
+    return table, table.require(file_columns, "data.file_column")
 
 
 def default_table(root: Path) -> Path | None:
@@ -93,25 +125,37 @@ def _splits(table: sheet.Sheet, column: str) -> list[str]:
 class _Finder:
     """Finds a row's photo. Case, the extension and the kind of slash need not match."""
 
-    def __init__(self, bases: Sequence[Path]) -> None:
-        self._bases = list(dict.fromkeys(bases))
+    def __init__(self, folders: Sequence[Path], inner: str) -> None:
+        self._bases = list(dict.fromkeys(base for f in folders for base in (f, f / inner)))
+        self._inner = inner
         self._listing = functools.cache(self._list)
 
-    def matches(self, name: str) -> list[Path]:
+    def find(self, name: str, besides: Path | None = None) -> Path:
+        found = self.matches(name, besides)
+        if len(found) > 1:
+            raise LookupError(f"{name!r} could be {' or '.join(map(str, found))}")
+        if not found:
+            raise LookupError(f"{name!r} is not beside the table, nor in {self._inner}/")
+        return found[0]
+
+    def matches(self, name: str, besides: Path | None = None) -> list[Path]:
         *folders, leaf = name.replace("\\", "/").split("/")
         places = ["/".join(folders)]
         if folders and (not folders[0] or folders[0].endswith(":")):
             # A full path: try its ends here first, so that a copy of the data reads its own photos.
-            places = ["/".join(folders[i:]) for i in range(1, len(folders) + 1)] + places
+            # Its bare name alone could be any photo's, so that comes after the path itself.
+            places = ["/".join(folders[i:]) for i in range(1, len(folders))] + places + [""]
         for place, base in itertools.product(places, self._bases):
-            if found := self._listing(base, place).get(loose_name(leaf)):
+            named = self._listing(base, place).get(loose_name(leaf), [])
+            if found := [photo for photo in named if photo != besides]:
                 return [photo for photo in found if photo.name == leaf] or found
         return []
 
-    def count_beside(self, root: Path, listed: list[str]) -> int:
-        """How many photos there are in the folders of the `listed` ones."""
-        folders = {os.path.dirname(file) for file in listed}
-        return sum(len(set().union(*self._listing(root, folder).values())) for folder in folders)
+    def count_unlisted(self, root: Path, listed: list[str], masks: list[str]) -> int:
+        """How many other photos there are in the folders of the `listed` ones."""
+        listings = (self._listing(root, folder) for folder in set(map(os.path.dirname, listed)))
+        found = {photo for own in listings for named in own.values() for photo in named}
+        return len({files.relative(photo, root) for photo in found}.difference(listed, masks))
 
     @staticmethod
     def _list(base: Path, inner: str) -> dict[str, list[Path]]:
@@ -121,8 +165,3 @@ class _Finder:
             photos[loose_name(photo.name)].append(photo)
             photos[loose_name(photo.stem)].append(photo)
         return photos
-
-
-def loose_name(name: str) -> str:
-    # macOS stores accents apart from their letters, and Windows ignores case.
-    return unicodedata.normalize("NFKC", name).casefold()

@@ -58,9 +58,11 @@ class Stage(nnx.Module):
 class AlexNet(Staged):
     grid = Grid(first=31.5, spacing=32)
 
-    def __init__(self, *, outputs: int, image_size: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, *, outputs: int, image_size: int, dtype: DTypeLike, rngs: nnx.Rngs, channels: int = 3
+    ) -> None:
         self.stages = nnx.List[Stage]()
-        channels, side = 3, image_size
+        side = image_size
         for shape in STAGES:
             self.stages.append(Stage(channels, shape, dtype, rngs))
             channels, side = shape.filters, shape.side_after(side)

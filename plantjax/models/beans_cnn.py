@@ -47,8 +47,9 @@ class BeansCNN(Staged):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
         head: HeadDesign = LINEAR,
+        channels: int = 3,
     ) -> None:
-        self.stages = nnx.List(Stage(inputs, dtype, rngs) for inputs in (3, FILTERS))
+        self.stages = nnx.List(Stage(inputs, dtype, rngs) for inputs in (channels, FILTERS))
         side = image_size
         for _ in self.stages:
             side = math.ceil(side / 2) // 4

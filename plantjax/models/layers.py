@@ -1,11 +1,15 @@
 """The layers that models share, with PyTorch's conventions. Images are [B, H, W, C]."""
 
+import itertools
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import kernels
+from plantjax.models.kernels.windows import unfolded
 
 HE_FAN_OUT = nnx.initializers.variance_scaling(2, "fan_out", "normal")
 TORCH_DEFAULT = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -113,6 +117,32 @@ class ConvNorm(nnx.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         x = self.norm(self.conv(x))
         return nnx.relu(x) if self.relu else x
+
+
+def conv_stack(
+    widths: Sequence[int], kernel: int, dtype: DTypeLike, rngs: nnx.Rngs
+) -> nnx.Sequential:
+    """Convolution, BatchNorm and ReLU from each of `widths` to the next."""
+    pairs = itertools.pairwise(widths)
+    return nnx.Sequential(*(ConvNorm(*pair, kernel, 1, dtype, rngs, relu=True) for pair in pairs))
+
+
+class Doubling(Conv):
+    """A 2x2 transposed convolution at stride 2: each pixel becomes four."""
+
+    def __init__(self, inputs: int, filters: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        init = nnx.initializers.variance_scaling(1, "fan_in", "uniform")
+        super().__init__(inputs, 4 * filters, 1, init=_four_times(init), dtype=dtype, rngs=rngs)
+        self.offset = nnx.Param(jnp.zeros(filters))
+
+    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
+        x = super().__call__(x) + jnp.tile(self.offset[...], 4)[None, None, None].astype(self.dtype)
+        return unfolded(x, 2)
+
+
+def _four_times(init: nnx.Initializer) -> nnx.Initializer:
+    """The same for each of the four pixels, so that training does not start from a chequerboard."""
+    return lambda key, shape, *_: jnp.tile(init(key, (*shape[:-1], shape[-1] // 4)), 4)
 
 
 def max_pool(x: jax.Array, window: int, *, stride: int, pad: int = 0) -> jax.Array:

@@ -16,9 +16,15 @@ from jax.typing import DTypeLike
 from plantjax.errors import UserError
 from plantjax.models import MODELS, kernels
 from plantjax.models.kernels import STOCK, Kernels
-from plantjax.models.staged import LINEAR, HeadDesign, Staged
+from plantjax.models.staged import Staged
 
 FREEZES = ("none", "1", "2", "3", "4", "backbone")
+_UNSET = {
+    "head": "has a head of its own. Set model.pooling=mean, model.hidden='' and model.dropout=0",
+    "channels": "takes only RGB. Set model.segmenter=''",
+    "width": "has a fixed width. Set model.width=0",
+    "depth": "has a fixed depth. Set model.depth=0",
+}
 
 
 class Weights(NamedTuple):
@@ -41,27 +47,29 @@ class Network:
         image_size: int,
         dtype: DTypeLike,
         kernels: Kernels = STOCK,
-        head: HeadDesign = LINEAR,
         freeze: str = "none",
+        **options: Any,
     ) -> None:
+        """`options` go to the model: any of head, channels, width and depth that it takes."""
+        _check_options(name, options)
         self.kernels = kernels
-        self._image_size = image_size
+        self._input_shape = 1, image_size, image_size, options.get("channels", 3)
         self._build = lambda key: MODELS[name](
             outputs=outputs,
             image_size=image_size,
             dtype=dtype,
             rngs=nnx.Rngs(key),
-            **_head_argument(name, head),
+            **options,
         )
         model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
-        self.is_staged = isinstance(model, Staged)
-        self.grid = model.grid if self.is_staged else None
-        self._only_averages = self.is_staged and model.only_averages
+        self.has_top = type(model).__call__ is Staged.__call__  # All goes through the features.
+        self.grid = model.grid if self.has_top else None
+        self._only_averages = self.has_top and model.only_averages
         self.shapes = _weights(model)
         self._takes_features = False
 
         frozen = _frozen_stages(name, model, freeze)
-        self.is_backbone_frozen = bool(frozen) and frozen == model.backbone()
+        self.is_backbone_frozen = self.has_top and frozen == model.backbone()
         prefixes = tuple(f"{_name(at)}." for at, part in nnx.iter_modules(model) if part in frozen)
         self.frozen = {name for name in self.shapes.by_name() if name.startswith(prefixes)}
         model.train()
@@ -123,7 +131,7 @@ class Network:
 
     def example(self) -> jax.ShapeDtypeStruct:
         """The inputs of one image."""
-        return jax.ShapeDtypeStruct((1, self._image_size, self._image_size, 3), jnp.float32)
+        return jax.ShapeDtypeStruct(self._input_shape, jnp.float32)
 
     def training_flops(self) -> int:
         """Per image, with direct convolutions, counting the backward pass as two forward passes."""
@@ -152,17 +160,11 @@ class Network:
         return nnx.merge(graph, nnx.from_flat_state(state))
 
 
-def _head_argument(name: str, head: HeadDesign) -> dict[str, HeadDesign]:
-    if head == LINEAR:
-        return {}
+def _check_options(name: str, options: Mapping[str, Any]) -> None:
     build: Any = getattr(MODELS[name], "func", MODELS[name])  # Within any partial.
-    takes = build.__init__ if inspect.isclass(build) else build
-    if "head" not in inspect.signature(takes).parameters:
-        raise UserError(
-            f"{name} has a head of its own. Set model.pooling=mean, model.hidden='' and "
-            "model.dropout=0, which leave it as it is."
-        )
-    return {"head": head}
+    takes = inspect.signature(build.__init__ if inspect.isclass(build) else build).parameters
+    for option in options.keys() - takes:
+        raise UserError(f"{name} {_UNSET[option]}.")
 
 
 def _frozen_stages(name: str, model: Any, freeze: str) -> list[nnx.Module]:

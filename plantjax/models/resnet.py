@@ -45,8 +45,32 @@ class Block(nnx.Module):
 
 
 class Stem(layers.ConvNorm):
+    unpooled = layers.ConvNorm.__call__
+
+    def pool(self, x: jax.Array) -> jax.Array:
+        return layers.max_pool(x, 3, stride=2, pad=1)
+
     def __call__(self, x: jax.Array) -> jax.Array:
-        return layers.max_pool(super().__call__(x), 3, stride=2, pad=1)
+        return self.pool(self.unpooled(x))
+
+
+def encoder(
+    design: Design, depths: Sequence[int], channels: int, dtype: DTypeLike, rngs: nnx.Rngs
+) -> tuple[Stem, nnx.List[nnx.Sequential], list[int]]:
+    """The stem, the stages, and the channels after each of them."""
+    stem, stages, widths = (
+        Stem(channels, 64, 7, 2, dtype, rngs, relu=True),
+        nnx.List[nnx.Sequential](),
+        [64],
+    )
+    for stage, depth in enumerate(depths):
+        blocks = [Block(widths[-1], design, 64 * 2**stage, 2 if stage else 1, dtype, rngs)]
+        widths.append(blocks[0].channels)
+        blocks += (
+            Block(widths[-1], design, 64 * 2**stage, 1, dtype, rngs) for _ in range(depth - 1)
+        )
+        stages.append(nnx.Sequential(*blocks))
+    return stem, stages, widths
 
 
 class ResNet(Staged):
@@ -62,19 +86,11 @@ class ResNet(Staged):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
         head: HeadDesign = LINEAR,
+        channels: int = 3,
     ) -> None:
-        channels = 64
-        self.stem = Stem(3, channels, 7, 2, dtype, rngs, relu=True)
-        self.stages = nnx.List[nnx.Sequential]()
-        for stage, depth in enumerate(depths):
-            blocks = []
-            for i in range(depth):
-                stride = 2 if stage > 0 and i == 0 else 1
-                blocks.append(Block(channels, design, 64 * 2**stage, stride, dtype, rngs))
-                channels = blocks[-1].channels
-            self.stages.append(nnx.Sequential(*blocks))
+        self.stem, self.stages, widths = encoder(design, depths, channels, dtype, rngs)
         side = math.ceil(image_size / 32)
-        self.head = Head(head, side, channels, outputs, dtype=dtype, rngs=rngs)
+        self.head = Head(head, side, widths[-1], outputs, dtype=dtype, rngs=rngs)
 
     def backbone(self) -> list[nnx.Module]:
         return [self.stem, *self.stages]

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from plantjax.models import layers
 from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 
-WIDTHS = (3, 16, 32, 64, 64)
+WIDTHS = (16, 32, 64, 64)
 
 
 class SmallCNN(Staged):
@@ -23,10 +23,11 @@ class SmallCNN(Staged):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
         head: HeadDesign = LINEAR,
+        channels: int = 3,
     ) -> None:
         self.stages = nnx.List(
             layers.ConvNorm(inputs, filters, 3, 2, dtype, rngs, relu=True)
-            for inputs, filters in itertools.pairwise(WIDTHS)
+            for inputs, filters in itertools.pairwise((channels, *WIDTHS))
         )
         side = math.ceil(image_size / 16)
         self.head = Head(head, side, WIDTHS[-1], outputs, dtype=dtype, rngs=rngs)

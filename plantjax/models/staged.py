@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from plantjax.errors import UserError
 from plantjax.models import layers
 
 POOLINGS = ("mean", "flatten")
@@ -21,6 +22,8 @@ class Grid(NamedTuple):
 
 
 class Staged(nnx.Module):
+    """A model that needs more than the last features, such as a U-Net, overrides `__call__`."""
+
     grid: ClassVar[Grid | None] = None  # None spreads the cells evenly.
     stages: nnx.List[Any]
     head: Any
@@ -83,3 +86,13 @@ class Head(nnx.Linear):
         for layer in self.hidden:
             x = nnx.relu(layer(x))
         return super().__call__(self.dropout(x))
+
+
+def require_multiple(image_size: int, factor: int) -> None:
+    """For a model that halves the image and must double it back to the same side."""
+    if rest := image_size % factor:
+        nearest = (size for size in (image_size - rest, image_size - rest + factor) if size)
+        raise UserError(
+            f"This model needs data.image_size to be a multiple of {factor}; "
+            f"use {' or '.join(map(str, nearest))}."
+        )

@@ -73,11 +73,12 @@ COUNTERPARTS = {
     "resnet50": Counterpart("resnet50", "a1_in1k", _resnet_modules),
     "xception": Counterpart("legacy_xception", "tf_in1k", _xception_modules, "symmetric"),
 }
+_ENCODERS = {f"unet_{name}": name for name in COUNTERPARTS if name.startswith("resnet")}
 
 
 def full_name(source: str, model: str) -> str:
     """With `imagenet` replaced by the Hugging Face name that it stands for."""
-    return _counterpart(model).imagenet if source == "imagenet" else source
+    return counterpart_of(model).imagenet if source == "imagenet" else source
 
 
 def read(source: str, model: str) -> tuple[dict[str, np.ndarray], Normalisation]:
@@ -91,7 +92,7 @@ def read(source: str, model: str) -> tuple[dict[str, np.ndarray], Normalisation]
             f"{path} is not a whole safetensors file ({error}). Convert a .pth or .bin file with "
             "safetensors.torch.save_file; plantjax does not unpickle."
         ) from error
-    modules, arrays = _counterpart(model).modules() | {"fc": "head"}, {}
+    modules, arrays = counterpart_of(model).modules() | {"fc": "head"}, {}
     for name, tensor in tensors.items():
         module, _, leaf = name.rpartition(".")
         if leaf == "weight":
@@ -103,11 +104,13 @@ def read(source: str, model: str) -> tuple[dict[str, np.ndarray], Normalisation]
     return arrays, normalisation
 
 
-def _counterpart(model: str) -> Counterpart:
+def counterpart_of(model: str) -> Counterpart:
+    model = _ENCODERS.get(model, model)
     if model not in COUNTERPARTS:
         raise UserError(
             f"model.name={model} has no pretrained weights but an earlier run's; timm's load into "
-            f"{', '.join(COUNTERPARTS)}. Choose one of those, or set model.pretrained=''."
+            f"{', '.join(COUNTERPARTS | _ENCODERS)}. Choose one of those, or set "
+            "model.pretrained=''."
         )
     return COUNTERPARTS[model]
 
@@ -140,7 +143,7 @@ def _locate(source: str) -> Path:
 
 def _normalisation(settings: Path, model: str) -> Normalisation:
     """From timm's config.json, which also tells apart architectures whose arrays look alike."""
-    counterpart = _counterpart(model)
+    counterpart = counterpart_of(model)
     if not settings.exists():
         return NORMALISATIONS[counterpart.normalisation]
     try:
@@ -154,6 +157,7 @@ def _normalisation(settings: Path, model: str) -> Normalisation:
         ) from error
     if architecture != counterpart.architecture:
         ours = [name for name, known in COUNTERPARTS.items() if known.architecture == architecture]
+        ours = [f"unet_{name}" if model in _ENCODERS else name for name in ours]
         raise UserError(
             f"model.pretrained holds a {architecture}, but model.name={model}. "
             + (f"Set model.name={ours[0]}." if ours else f"Use one of {', '.join(COUNTERPARTS)}.")

@@ -55,13 +55,14 @@ class Xception(Staged):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
         head: HeadDesign = LINEAR,
+        channels: int = 3,
     ) -> None:
         def block(*widths: int) -> Block:
             return Block(widths, dtype, rngs)
 
         stages: list[list[nnx.Module]] = [
             [
-                layers.ConvNorm(3, 32, 3, 2, dtype, rngs, pad=0, relu=True),
+                layers.ConvNorm(channels, 32, 3, 2, dtype, rngs, pad=0, relu=True),
                 layers.ConvNorm(32, 64, 3, 1, dtype, rngs, pad=0, relu=True),
             ],
             [block(64, 128, 128)],

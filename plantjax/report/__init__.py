@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict
 
 from plantjax import storage
 from plantjax.dataset import Dataset
+from plantjax.exhibits import CLASS_COLOURS, Table
 from plantjax.history import History
 from plantjax.plan import Plan
 from plantjax.report import curves, pictures
@@ -26,7 +27,7 @@ def write(
     result: Mapping[str, Any],
 ) -> None:
     split = "test" if "test" in scored else "val"
-    shown = scored[split]
+    shown, task = scored[split], plan.task.at_temperature(result["temperature"])
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -44,19 +45,28 @@ def write(
         notes=data.notes(),
         curves=curves.draw(history, result["best_epoch"]),
         split=split,
-        exhibits=plan.task.at_temperature(result["temperature"]).exhibits(
-            shown.outputs, shown.targets
-        ),
+        exhibits=[*_subsets(result["subsets"][split]), *task.exhibits(shown.judged)],
         samples=shown.samples,
         has_maps=any(shown.activations),
         thumbnails=lambda i: pictures.thumbnails(
             data.photos[shown.samples[i].file].path, shown.activations[i]
         ),
+        mask_pictures=lambda i, *masks: pictures.masks(
+            data.photos[shown.samples[i].file].path, *masks
+        ),
+        class_colours=CLASS_COLOURS.tolist(),
         reliability_plot=curves.reliability,
-        census=plan.task.census(data.targets()),
+        scatter_plot=curves.scatter,
+        census=plan.task.census(plan.problem),
         training_samples=pictures.training_samples(plan, data),
         settings=flatten_dict(dataclasses.asdict(plan.config), sep="."),
     )
     with storage.replacing(folder.report) as file:
         # A file name that is not valid UTF-8 must not make the page invalid too.
         file.write(page.encode(errors="replace").decode())
+
+
+def _subsets(scores: Mapping[str, Mapping[str, float]]) -> list[Table]:
+    rows: list[Any] = [(name, *metrics.values()) for name, metrics in scores.items()]
+    header = ("subset", *next(iter(scores.values()), ()))
+    return [Table("Scores per subset", header, rows, has_rates=False)] if rows else []

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plantjax.exhibits import Reliability
+from plantjax.exhibits import Reliability, Scatter
 from plantjax.history import History
 from plantjax.report.pictures import data_uri
 
@@ -50,6 +50,22 @@ def reliability(exhibit: Reliability) -> str:
         axes.plot(confidence, accuracy, color=colour, linewidth=1, label=label)
     axes.set(xlabel="confidence", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1))
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1.04))
+    return _svg(axes)
+
+
+def scatter(exhibit: Scatter) -> str:
+    from matplotlib.ticker import MaxNLocator
+
+    axes = _axes(height=4.2)
+    pairs, photos = np.unique(
+        np.stack([exhibit.true, exhibit.predicted]), axis=1, return_counts=True
+    )
+    limits = pairs.min() - 0.5, pairs.max() + 0.5
+    axes.plot(limits, limits, color="black", linewidth=0.6)
+    axes.scatter(*pairs, 12 + 200 * photos / photos.max(), _COLOURS["val"], alpha=0.7)
+    axes.set(xlabel="true", ylabel="predicted", xlim=limits, ylim=limits)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return _svg(axes)
 
 

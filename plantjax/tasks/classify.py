@@ -15,20 +15,20 @@ from plantjax.errors import UserError, listing
 from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
 from plantjax.naming import naturally_sorted
 from plantjax.tasks import calibration
-from plantjax.tasks.task import Metrics, Objective, Sums, Task
+from plantjax.tasks.task import Judged, Metrics, Objective, Problem, Sums, Task, ratio, stacked
 
 _MISTAKES_SHOWN = 24
 _RIGHT_SHOWN = 12
 
 
 class Classify(Task):
+    target_kind = "label"
     target_columns = ("label", "labels", "class", "class name", "category", "disease", "species")
-    prediction_columns = ("label", "confidence")
     metric_signs: ClassVar = {"accuracy": 1, "macro_f1": 1, "loss": -1}
 
     @classmethod
-    def from_targets(cls, targets: Mapping[str, Sequence[str]]) -> Self:
-        task = cls(naturally_sorted(set(targets["train"])))
+    def posed(cls, problem: Problem) -> Self:
+        task = cls(naturally_sorted(set(problem.targets["train"])))
         for first, second in itertools.pairwise(sorted(task.classes, key=str.casefold)):
             if first.casefold() == second.casefold():
                 raise UserError(
@@ -40,12 +40,19 @@ class Classify(Task):
                 f"The training photos all have the class {task.classes[0]!r}. "
                 "Point data.path at a folder that holds a folder for each of two or more classes."
             )
-        task.encode(list(itertools.chain(*targets.values())))
+        task.encode(list(itertools.chain(*problem.targets.values())))
         return task
 
     @property
     def outputs(self) -> int:
         return len(self.classes)
+
+    @property
+    def prediction_columns(self) -> list[str]:
+        return ["label", "confidence"]
+
+    def describe(self) -> str:
+        return f"{self.outputs} classes"
 
     def encode(self, targets: Sequence[str]) -> np.ndarray:
         number = {name: i for i, name in enumerate(self.classes)}
@@ -59,19 +66,15 @@ class Classify(Task):
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
-    def objective(
-        self, training_targets: Sequence[str], label_smoothing: float, class_weighting: float
-    ) -> Objective:
-        sizes = np.bincount(self.encode(training_targets))
-        weights = sizes ** -float(class_weighting)
-        weights /= np.average(weights, weights=sizes)  # So that the rate keeps its meaning.
+    def objective(self, problem: Problem) -> Objective:
+        weights = problem.class_weights(np.bincount(self.encode(problem.targets["train"])))
 
         def objective(outputs: jax.Array, targets: jax.Array) -> jax.Array:
             labels = jax.nn.one_hot(targets, self.outputs)
             losses = optax.softmax_cross_entropy(
-                outputs, optax.smooth_labels(labels, label_smoothing)
+                outputs, optax.smooth_labels(labels, problem.label_smoothing)
             )
-            return losses * jnp.float32(weights)[targets] if class_weighting else losses
+            return losses * jnp.asarray(weights)[targets] if problem.class_weighting else losses
 
         return objective
 
@@ -82,14 +85,14 @@ class Classify(Task):
 
     def summarise(self, sums: Sums) -> Metrics:
         hits, true, predicted = sums["hits"], sums["true"], sums["predicted"]
-        f1 = _ratio(2 * hits, true + predicted)
+        f1 = ratio(2 * hits, true + predicted)
         return {
             "accuracy": float(hits.sum() / true.sum()),
             "macro_f1": float(f1[true + predicted > 0].mean()),
         }
 
-    def fit_temperature(self, outputs: np.ndarray, targets: np.ndarray) -> float:
-        return calibration.fit_temperature(outputs, targets)
+    def fit_temperature(self, judged: Sequence[Judged]) -> float:
+        return calibration.fit_temperature(*stacked(judged))
 
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         """Logits whose softmax is the mean of the views' probabilities."""
@@ -115,15 +118,16 @@ class Classify(Task):
     def submission_columns(self) -> list[str]:
         return ["filename", *self.classes]
 
-    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> list[Any]:
-        return [file_name, *prediction["probabilities"].values()]
+    def submission(self, prediction: Mapping[str, Any]) -> list[Any]:
+        return list(prediction["probabilities"].values())
 
-    def census(self, targets: Mapping[str, Sequence[str]]) -> Exhibit:
-        counts = [collections.Counter(names) for names in targets.values()]
+    def census(self, problem: Problem) -> Exhibit:
+        counts = [collections.Counter(names) for names in problem.targets.values()]
         rows: list[Any] = [(name, *(count[name] for count in counts)) for name in self.classes]
-        return Table("Photos per class and split", ("class", *targets), rows)
+        return Table("Photos per class and split", ("class", *problem.targets), rows)
 
-    def exhibits(self, outputs: np.ndarray, targets: np.ndarray) -> list[Exhibit]:
+    def exhibits(self, judged: Sequence[Judged]) -> list[Exhibit]:
+        outputs, targets = stacked(judged)
         counts = np.zeros((self.outputs, self.outputs), int)
         np.add.at(counts, (targets, outputs.argmax(axis=1)), 1)
         return [
@@ -137,9 +141,9 @@ class Classify(Task):
         hits, true, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
         columns = (
             true,
-            _ratio(hits, predicted),
-            _ratio(hits, true),
-            _ratio(2 * hits, true + predicted),
+            ratio(hits, predicted),
+            ratio(hits, true),
+            ratio(2 * hits, true + predicted),
         )
         rows = list(zip(self.classes, *(column.tolist() for column in columns), strict=True))
         return Table("Scores per class", ("class", "photos", "precision", "recall", "F1"), rows)
@@ -161,8 +165,3 @@ class Classify(Task):
             Gallery("Most confident mistakes", captions(wrong), if_empty="No mistakes."),
             Gallery("Right answers", captions(in_turn[:_RIGHT_SHOWN]), if_empty="None."),
         ]
-
-
-def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """NaN where `whole` is 0."""
-    return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)

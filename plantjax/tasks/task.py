@@ -2,6 +2,8 @@
 
 import abc
 import copy
+import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,47 +12,81 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from plantjax.errors import UserError
 from plantjax.exhibits import Exhibit
 
 Sums = dict[str, Any]  # Arrays that merge by addition, over batches and over devices.
 Metrics = dict[str, float]
 Objective = Callable[[jax.Array, jax.Array], jax.Array]  # Like `Task.loss`.
+LOSSES = ("dice", "cross_entropy", "both")
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What the data and the config pose."""
+
+    targets: Mapping[str, Sequence[str]]  # By split, as text.
+    pixels: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)  # And class.
+    mask_loss: str = "both"
+    label_smoothing: float = 0
+    class_weighting: float = 0
+
+    def class_weights(self, sizes: np.ndarray) -> np.ndarray:
+        """Their mean over the data is 1, so that the learning rate keeps its meaning."""
+        weights = np.maximum(sizes, 1) ** -float(self.class_weighting)
+        return (weights / np.average(weights, weights=sizes)).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Judged:
+    """One photo's part in a final score."""
+
+    shares: Sums
+    output: np.ndarray  # These two are for the report, and may have been reduced.
+    target: np.ndarray
 
 
 class Task(abc.ABC):
-    """A target is text as the data gives it; outputs are the model's, float32 [B, ...]."""
+    """Outputs are the model's, float32 [B, ...]. A task is rebuilt from `classes` and `facts`."""
 
+    target_kind: ClassVar[str]  # "label", "count" or "mask".
     target_columns: ClassVar[tuple[str, ...]]  # Table columns that hold targets, best first.
-    prediction_columns: ClassVar[tuple[str, ...]]
     metric_signs: ClassVar[Mapping[str, int]]  # 1 where more is better. The first one selects.
+    per_pixel: ClassVar[bool] = False
+    sees_whole_photo: ClassVar[bool] = False  # So a view may not be a crop.
+    keeps_whole_photo: ClassVar[bool] = False  # Nor may an augmentation make one.
+    submits_by_directory: ClassVar[bool] = False
     temperature = 1.0
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self.classes = tuple(classes)
+    def __init__(self, classes: Sequence[str], **facts: Any) -> None:
+        self.classes, self.facts = tuple(classes), facts
 
     @classmethod
     @abc.abstractmethod
-    def from_targets(cls, targets: Mapping[str, Sequence[str]]) -> Self:
-        """The task that these targets, by split, pose."""
+    def posed(cls, problem: Problem) -> Self:
+        """The task, once the problem has been checked."""
 
     @property
     @abc.abstractmethod
     def outputs(self) -> int:
         """The width of the model's last layer."""
 
+    @property
     @abc.abstractmethod
-    def encode(self, targets: Sequence[str]) -> np.ndarray:
-        """Targets as an array [N, ...]."""
+    def prediction_columns(self) -> list[str]:
+        """What `decode` gives for a table."""
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """A few words on what is predicted."""
 
     @abc.abstractmethod
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         """Per image, as it is reported: float32 [B]."""
 
     @abc.abstractmethod
-    def objective(
-        self, training_targets: Sequence[str], label_smoothing: float, class_weighting: float
-    ) -> Objective:
-        """What training minimises. With both options 0, that is `loss`."""
+    def objective(self, problem: Problem) -> Objective:
+        """What training minimises."""
 
     @abc.abstractmethod
     def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
@@ -66,35 +102,57 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def decode(self, output: np.ndarray) -> dict[str, Any]:
-        """One photo's output as `prediction_columns`, and anything else useful from Python."""
+        """An output `at_size` as `prediction_columns`, and anything else useful from Python."""
 
     @abc.abstractmethod
-    def caption(self, output: np.ndarray, truth: str) -> list[str]:
-        """A line for the truth, unless that is empty, and one for the prediction."""
-
-    @abc.abstractmethod
-    def evidence(self, output: np.ndarray) -> np.ndarray:
-        """Weights, shaped like `output`, for the sum of outputs that an activation map explains."""
-
-    @property
-    @abc.abstractmethod
-    def submission_columns(self) -> list[str]:
-        """The header of the field's challenge format."""
-
-    @abc.abstractmethod
-    def submission(self, file_name: str, prediction: Mapping[str, Any]) -> list[Any]:
-        """A decoded output as a row of that format."""
-
-    @abc.abstractmethod
-    def census(self, targets: Mapping[str, Sequence[str]]) -> Exhibit:
+    def census(self, problem: Problem) -> Exhibit:
         """What each split holds."""
 
     @abc.abstractmethod
-    def exhibits(self, outputs: np.ndarray, targets: np.ndarray) -> list[Exhibit]:
+    def exhibits(self, judged: Sequence[Judged]) -> list[Exhibit]:
         """Where the model is right and wrong."""
 
-    def fit_temperature(self, outputs: np.ndarray, targets: np.ndarray) -> float:
-        """From validation outputs, for a task whose predictions have a confidence."""
+    def encode(self, targets: Sequence[str]) -> np.ndarray:
+        """Targets that are text, as an array [N, ...]. Masks come as arrays already."""
+        raise NotImplementedError
+
+    def caption(self, output: np.ndarray, truth: str) -> list[str]:
+        """For an activation map: a line for the truth, if it is known, and for the prediction."""
+        raise NotImplementedError
+
+    def evidence(self, output: np.ndarray) -> np.ndarray:
+        """Weights, shaped like `output`, for the sum of outputs that an activation map explains."""
+        return np.ones_like(output)
+
+    def at_size(self, output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """An output for a photo of that height and width."""
+        return output
+
+    def judge(self, output: np.ndarray, target: np.ndarray) -> Judged:
+        """From an output `at_size`."""
+        shares = self._compiled_sums(output[None], target[None], np.ones(1, np.float32))
+        return Judged(jax.device_get(shares), output, target)
+
+    @functools.cached_property
+    def _compiled_sums(self) -> Callable[..., Sums]:
+        return jax.jit(self.sums)
+
+    def scored_row(self, judged: Judged) -> dict[str, Any]:
+        """For predictions.csv."""
+        decoded = self.decode(judged.output)
+        return {column: decoded[column] for column in self.prediction_columns}
+
+    @property
+    def submission_columns(self) -> list[str]:
+        """The header of the field's challenge format, if it has one."""
+        return []
+
+    def submission(self, prediction: Mapping[str, Any]) -> list[Any]:
+        """A decoded output as that format's cells, after the file's name."""
+        raise UserError("This task has no submission format. Masks are written by --masks.")
+
+    def fit_temperature(self, judged: Sequence[Judged]) -> float:
+        """From validation, for a task whose predictions have a confidence."""
         return 1.0
 
     def at_temperature(self, temperature: float) -> Self:
@@ -102,8 +160,18 @@ class Task(abc.ABC):
         task.temperature = temperature
         return task
 
+    def check_outputs(self, outputs: jax.Array) -> None:
+        if (outputs.ndim == 4) != self.per_pixel:
+            raise UserError(
+                "This task needs an output for each pixel. Set model.name to unet, unet_resnet18 "
+                "or segnet."
+                if self.per_pixel
+                else "The model gives an output per pixel. Set task=segment, or change model.name."
+            )
+
     def sums(self, outputs: jax.Array, targets: jax.Array, weight: jax.Array) -> Sums:
         """Sums over a batch in which padding rows have `weight` [B] 0."""
+        self.check_outputs(outputs)
         loss = self.loss(outputs, targets)
         chex.assert_equal_shape([loss, weight])
         shares = self.tallies(outputs, targets) | {"loss": loss, "images": jnp.ones_like(loss)}
@@ -114,4 +182,22 @@ class Task(abc.ABC):
 
     def metrics(self, sums: Sums) -> Metrics:
         sums = jax.tree.map(lambda total: np.asarray(total, np.float64), sums)
-        return self.summarise(sums) | {"loss": float(sums["loss"] / sums["images"])}
+        loss = {"loss": float(sums["loss"] / sums["images"])} if "loss" in sums else {}
+        return self.summarise(sums) | loss
+
+    def final_metrics(self, judged: Sequence[Judged]) -> Metrics:
+        return self.metrics(summed(judged))
+
+
+def summed(judged: Sequence[Judged]) -> Sums:
+    return {name: sum(np.float64(one.shares[name]) for one in judged) for name in judged[0].shares}
+
+
+def stacked(judged: Sequence[Judged]) -> tuple[np.ndarray, np.ndarray]:
+    """Outputs [N, ...] and targets [N, ...]."""
+    return np.stack([one.output for one in judged]), np.stack([one.target for one in judged])
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where `whole` is 0."""
+    return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)

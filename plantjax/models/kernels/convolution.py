@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from plantjax.models.kernels import stock, winograd
-from plantjax.models.kernels.windows import VECTOR_WIDTH, framed, stored, taps
+from plantjax.models.kernels.windows import (
+    VECTOR_WIDTH,
+    folded,
+    framed,
+    shifted,
+    stored,
+    taps,
+    unfolded,
+)
 
 # With less, the transforms cost more than Winograd saves.
 _LEAST_CHANNELS = 32
@@ -32,17 +40,35 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Arra
     ):
         if stride == 1:
             return winograd.convolve(x, kernel, pad)
-        x = _folded(framed(x, pad, [(n + folded_side - 1) * stride for n in size]), stride)
-        kernel = framed(kernel.transpose(3, 0, 1, 2), 0, [folded_side * stride] * 2)
-        return winograd.convolve(x, _folded(kernel, stride).transpose(1, 2, 3, 0), 0)
+        return _strided_winograd(x, kernel, stride, pad, size)
+    if (
+        stride == 1
+        and 3 <= side // 2 + 1 <= winograd.LARGEST_KERNEL
+        and 4 * filters >= _LEAST_CHANNELS
+        and len(x) * math.prod(size) >= 4 * _LEAST_OUTPUT_PIXELS
+    ):
+        return _in_phases(x, kernel, pad, size)
     return _direct(x, kernel, stride, pad)
 
 
-def _folded(x: jax.Array, stride: int) -> jax.Array:
-    """Space to depth, which turns a stride into channels: [B, H, W, C] -> [B, H/s, W/s, s*s*C]."""
-    batch, height, width, _ = x.shape
-    blocks = stored(stored(x).reshape(batch, height // stride, stride, width // stride, -1))
-    return stored(blocks.swapaxes(2, 3)).reshape(batch, height // stride, width // stride, -1)
+def _in_phases(x: jax.Array, kernel: jax.Array, pad: int, size: list[int]) -> jax.Array:
+    """Each 2x2 pixels as one, at stride 2: half the kernel's side, and four times the channels."""
+    side, filters = len(kernel) + 1, kernel.transpose(3, 0, 1, 2)
+    places = [shifted(shifted(filters, 1, y, side), 2, x, side) for y in (0, 1) for x in (0, 1)]
+    x = framed(x, pad, [length + length % 2 + side - 2 for length in size])
+    y = _strided_winograd(
+        x, jnp.concatenate(places).transpose(1, 2, 3, 0), 2, 0, [-(-n // 2) for n in size]
+    )
+    return unfolded(y, 2)[:, : size[0], : size[1]]
+
+
+def _strided_winograd(
+    x: jax.Array, kernel: jax.Array, stride: int, pad: int, size: list[int]
+) -> jax.Array:
+    side = math.ceil(len(kernel) / stride)
+    x = folded(framed(x, pad, [(n + side - 1) * stride for n in size]), stride)
+    kernel = framed(kernel.transpose(3, 0, 1, 2), 0, [side * stride] * 2)
+    return winograd.convolve(x, folded(kernel, stride).transpose(1, 2, 3, 0), 0)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))

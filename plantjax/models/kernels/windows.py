@@ -37,3 +37,17 @@ def framed(x: jax.Array, by: int, size: Sequence[int], fill: float = 0) -> jax.A
     """Images [B, H, W, C] moved down and right, and cut or filled to `size`."""
     widths = [(by, new - by - old, 0) for new, old in zip(size, x.shape[1:3], strict=True)]
     return lax.pad(x, jnp.array(fill, x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
+
+
+def folded(x: jax.Array, stride: int) -> jax.Array:
+    """Space to depth, which turns a stride into channels: [B, H, W, C] -> [B, H/s, W/s, s*s*C]."""
+    batch, height, width, _ = x.shape
+    blocks = stored(stored(x).reshape(batch, height // stride, stride, width // stride, -1))
+    return stored(blocks.swapaxes(2, 3)).reshape(batch, height // stride, width // stride, -1)
+
+
+def unfolded(x: jax.Array, stride: int) -> jax.Array:
+    """Depth to space, the inverse of `folded`."""
+    batch, height, width, _ = x.shape
+    blocks = stored(stored(x).reshape(batch, height, width, stride, -1))
+    return stored(stored(blocks.swapaxes(2, 3)).reshape(batch, height * stride, width * stride, -1))

@@ -1,0 +1,31 @@
+"""Counts leaves from a photo and its predicted mask, after Aich and Stavness (2017) and A. Saha.
+
+    python launch.py --config configs/cvppp_counter.py --config.data.path=DIR
+
+That trains cvppp_segnet first. --config.model.segmenter=RUN takes a finished one, and
+--config.model.segmenter='' none. Published: MSE 1.73. What has been measured here is in
+docs/recipes.md.
+"""
+
+from ml_collections import ConfigDict
+
+import plantjax
+
+
+def get_config() -> ConfigDict:
+    config = plantjax.default_config()
+    config.task = "count"
+    config.data.image_size = 512
+    config.data.test_fraction = 0.2
+    config.data.val_fraction = 0.1
+    config.model.name = "leaf_counter"
+    config.model.hidden = (512, 512)
+    config.model.normalisation = "unit"
+    config.model.segmenter = "cvppp_segnet"
+
+    config.train.epochs = 30
+    config.train.batch_size = 8
+    config.optim.name = "adam"
+    config.optim.learning_rate = 0.0001
+    config.optim.schedule = "constant"
+    return config

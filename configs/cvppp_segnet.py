@@ -1,0 +1,17 @@
+"""SegNet on the CVPPP 2017 rosettes: the U-Net recipe, for longer.
+
+    python launch.py --config configs/cvppp_segnet.py --config.data.path=DIR
+
+Published: IoU 0.91. What has been measured here is in docs/recipes.md.
+"""
+
+from ml_collections import ConfigDict
+
+import plantjax
+
+
+def get_config() -> ConfigDict:
+    config = plantjax.load_config("cvppp_unet")
+    config.model.name = "segnet"
+    config.train.epochs = 150
+    return config

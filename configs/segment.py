@@ -1,0 +1,34 @@
+"""Our best recipe for segmenting your own photos.
+
+    python launch.py --config configs/segment.py --config.data.path=DIR
+
+For thin stems or small plants, raise data.image_size. docs/recipes.md has its results.
+"""
+
+from ml_collections import ConfigDict
+
+import plantjax
+
+
+def get_config() -> ConfigDict:
+    config = plantjax.default_config()
+    config.task = "segment"
+    config.data.image_size = 128
+    config.model.name = "unet_resnet18"
+    config.model.pretrained = "imagenet"
+    config.model.freeze = "2"
+
+    config.augment.crop = 0.3
+    config.augment.horizontal_flip = 0.5
+    config.augment.vertical_flip = 0.5
+    config.augment.transpose = 0.5
+    config.augment.brightness = 0.2
+    config.augment.contrast = 0.2
+
+    config.train.epochs = 12
+    config.train.batch_size = 8
+    config.optim.name = "adamw"
+    config.optim.learning_rate = 0.003
+    config.optim.weight_decay = 0.01
+    config.optim.schedule = "one_cycle"
+    return config

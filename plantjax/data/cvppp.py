@@ -1,0 +1,73 @@
+"""The CVPPP challenges' layout: DIR/A1/plant001_rgb.png, _fg.png, _label.png and A1.csv."""
+
+import collections
+from pathlib import Path
+
+import numpy as np
+
+from plantjax.data import decode, files, sheet
+from plantjax.data.index import Index, Request, Sample
+from plantjax.data.masks import truth
+from plantjax.data.masks.values import Mask
+from plantjax.errors import UserError, listing
+from plantjax.naming import loose_name
+
+PHOTO = "_rgb.png"
+COMPANIONS = ("_fg.png", "_label.png", "_centers.png")
+
+
+def read(root: Path, request: Request) -> Index | None:
+    if request.kind == "label":
+        return None
+    directories = collections.defaultdict(list)
+    for path in files.photos_under(root):
+        if path.name.endswith(PHOTO):
+            directories[path.parent].append(path)
+    if not directories:
+        return None
+    index = Index(root, [], has_masks=request.kind == "mask", mask_kind="plant")
+    for directory, photos in directories.items():
+        if request.kind == "mask":
+            masks = _beside(photos, "_fg.png") or _beside(photos, "_label.png")
+            targets = [files.relative(mask, root) for mask in masks]
+        else:
+            targets = _counts(directory, photos)
+        if not targets:
+            index.notes.append(f"Left out {directory}, which has no {request.kind}s.")
+        for photo, target in zip(photos, targets, strict=False):
+            index.samples.append(Sample(files.relative(photo, root), target, subset=directory.name))
+    if not index.samples:
+        raise UserError(f"{root} has photos named as CVPPP's, but no {request.kind}s for them.")
+    return index
+
+
+def _beside(photos: list[Path], ending: str) -> list[Path]:
+    """Each photo's file with that ending, or none if the directory has no such files."""
+    paths = [photo.with_name(photo.name.removesuffix(PHOTO) + ending) for photo in photos]
+    missing = [str(path) for path in paths if not path.is_file()]
+    if 0 < len(missing) < len(paths):
+        raise UserError(
+            f"These files are missing. Add them, or remove their photos:{listing(missing)}"
+        )
+    return [] if missing else paths
+
+
+def _counts(directory: Path, photos: list[Path]) -> list[str]:
+    tables = [path for path in directory.glob("[!.]*") if path.suffix.lower() == ".csv"]
+    named = [path for path in tables if path.stem.lower() == directory.name.lower()]
+    if named or len(tables) == 1:
+        return _from_table((named or tables)[0], photos)
+    if labels := _beside(photos, "_label.png"):
+        return list(map(str, truth.leaf_counts(labels, ())))
+    centres = (Mask.of(decode.read_bytes(path)) for path in _beside(photos, "_centers.png"))
+    return [str(np.count_nonzero(mask.values)) for mask in centres]
+
+
+def _from_table(path: Path, photos: list[Path]) -> list[str]:
+    counts = collections.defaultdict(set)
+    for name, count, *_ in sheet.read_rows(path):
+        counts[loose_name(name)].add(count)
+    found = [counts[loose_name(photo.name)] | counts[loose_name(photo.stem)] for photo in photos]
+    if wrong := [photo.name for photo, own in zip(photos, found, strict=True) if len(own) != 1]:
+        raise UserError(f"{path} needs one count for each of these photos:{listing(wrong)}")
+    return [next(iter(own)) for own in found]

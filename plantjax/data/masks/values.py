@@ -1,0 +1,123 @@
+"""A mask file's values, whatever its format: grey levels, palette indices or colours."""
+
+import dataclasses
+import hashlib
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from plantjax.data import decode
+
+COLOUR = 1 << 24  # Set in a value that is 0xRRGGBB. A grey colour is its grey level.
+_MANY = 16  # Values in one file, from which on it is checked for smoothed edges.
+_FLAT = 24  # How far the levels of a flat patch may differ in a JPEG.
+
+Counts = dict[int, int]  # Pixels by value.
+
+
+def text(value: int) -> str:
+    return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
+
+
+def parsed(typed: str) -> int | None:
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", typed):
+        return int(_packed(np.array(list(bytes.fromhex(typed[1:])))))
+    return int(typed) if typed.isdecimal() else None
+
+
+def channels(values: np.ndarray) -> np.ndarray:
+    """[...] -> RGB [..., 3]."""
+    values = values[..., None]
+    return np.where(values >= COLOUR, values >> np.array([16, 8, 0]) & 255, values)
+
+
+def _packed(rgb: np.ndarray) -> np.ndarray:
+    red, green, blue = (rgb[..., channel].astype(np.int32) for channel in range(3))
+    return np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mask:
+    values: np.ndarray  # Integers [H, W]; of a palette image, its indices.
+    palette: np.ndarray | None  # The value of each index's colour.
+    is_lossy: bool
+
+    @classmethod
+    def of(cls, encoded: bytes) -> "Mask":
+        with decode.explained(), Image.open(io.BytesIO(encoded)) as opened:
+            is_lossy, image = opened.format in ("JPEG", "MPO"), ImageOps.exif_transpose(opened)
+        if image.mode == "P":
+            colours = np.array([*(image.getpalette() or ()), *[0] * 768][:768]).reshape(256, 3)
+            return cls(np.asarray(image), _packed(colours), is_lossy)
+        return cls(_plain_values(image), None, is_lossy)
+
+    def counts(self) -> Counts:
+        return _counted(self.values)
+
+    def is_smoothed(self, counts: Counts) -> bool:
+        """Whether most of its values are only ringing, or shades along an edge."""
+        if self.is_lossy or self.palette is not None or len(counts) < _MANY:
+            return self.is_lossy
+        return 3 * len(self.flat_counts(0)) < len(counts)
+
+    def flat_counts(self, tolerance: int = _FLAT) -> Counts:
+        """Of the centres of 3x3 patches that have about one value."""
+        height, width = (side // 3 for side in self.values.shape)
+        patches = self.values[: 3 * height, : 3 * width].reshape(height, 3, width, 3)
+        spread = np.ptp(channels(patches), axis=(1, 3)).max(axis=-1)
+        return _counted(patches[:, 1, :, 1][spread <= tolerance])
+
+
+def _plain_values(image: Image.Image) -> np.ndarray:
+    if image.mode in ("1", "L"):
+        return np.asarray(image.convert("L"))
+    if image.mode.startswith(("I", "F")):
+        pixels = np.asarray(image)
+        if (pixels % 1).any() or pixels.min() < 0 or pixels.max() >= COLOUR:
+            raise decode.UnreadablePhoto("a mask's values must be whole numbers from 0")
+        return pixels.astype(np.int32)
+    rgba = np.asarray(image.convert("RGBA"))
+    values, shown = _packed(rgba), rgba[..., 3] > 127
+    if shown.all():
+        return values
+    return shown * (values if values[shown].any() else 255)  # Painted on a clear layer.
+
+
+def _counted(values: np.ndarray) -> Counts:
+    if values.dtype == np.uint8:  # Far faster than sorting.
+        return {value: n for value, n in enumerate(np.bincount(values.ravel()).tolist()) if n}
+    return dict(
+        zip(*(part.tolist() for part in np.unique(values, return_counts=True)), strict=True)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What deciding a data set's meaning needs to know of one mask."""
+
+    path: Path
+    sha256: str
+    size: tuple[int, int]
+    counts: Counts  # If it is smoothed, only of its flat patches.
+    colours: dict[int, int]  # By index, for those in use in a palette image.
+    is_smoothed: bool
+    border: Counts
+
+    @classmethod
+    def of(cls, path: Path) -> "Survey":
+        encoded = decode.read_bytes(path)
+        mask = Mask.of(encoded)
+        values, counts = mask.values, mask.counts()
+        is_smoothed = mask.is_smoothed(counts)
+        return cls(
+            path,
+            hashlib.sha256(encoded).hexdigest(),
+            (values.shape[0], values.shape[1]),
+            mask.flat_counts() if is_smoothed else counts,
+            {} if mask.palette is None else {i: int(mask.palette[i]) for i in counts},
+            is_smoothed,
+            _counted(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])),
+        )

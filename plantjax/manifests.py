@@ -1,0 +1,48 @@
+"""What a new run records about itself in config.json."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from typing import Any
+
+from plantjax.data import files
+from plantjax.dataset import Dataset
+from plantjax.plan import Plan
+from plantjax.run_folder import Manifest
+
+_LIBRARIES = ("plantjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
+
+
+def of(plan: Plan, data: Dataset) -> Manifest:
+    installed = {
+        name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES
+    }
+    return Manifest(
+        plan.config,
+        plan.task.classes,
+        plan.augmenter.preprocessing,
+        data={
+            "root": str(data.index.root),
+            "fingerprint": data.fingerprint(),
+            "images": data.counts(),
+            "generated": data.index.generated,
+            "folders": [files.relative(folder, data.index.root) for folder in data.index.folders],
+            "masks": data.masks and dataclasses.asdict(data.masks.meaning),
+        },
+        devices=devices(plan),
+        versions={"python": platform.python_version()}
+        | {name: found.version for name, found in installed.items() if found},
+        pretrained=plan.origin.record(),
+        segmenter=plan.origin.segmenter_record,
+        task=plan.task.facts,
+    )
+
+
+def devices(plan: Plan) -> dict[str, Any]:
+    return {
+        "kind": plan.devices.kind,
+        "count": plan.devices.count,
+        "precision": plan.precision,
+        "augment_on": plan.augment_on,
+        "resident": plan.resident,
+    }

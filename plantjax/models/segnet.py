@@ -1,0 +1,47 @@
+"""SegNet (Badrinarayanan et al. 2017): VGG-16's convolutions, mirrored, with index unpooling."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from plantjax.models import layers
+from plantjax.models.kernels import unpooling
+from plantjax.models.staged import Staged, require_multiple
+
+GROUPS = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # Times the width, and how many convolutions.
+
+
+class SegNet(Staged):
+    def __init__(
+        self,
+        *,
+        outputs: int,
+        image_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        width: int = 64,
+    ) -> None:
+        require_multiple(image_size, 2 ** len(GROUPS))
+        self.stages, self.decoder = nnx.List[nnx.Sequential](), nnx.List[nnx.Sequential]()
+        inputs = 3
+        for factor, count in GROUPS:
+            widths = [factor * width] * count
+            self.stages.append(layers.conv_stack([inputs, *widths], 3, dtype, rngs))
+            # The first group's mirror ends in the head.
+            mirrored = [*widths, inputs] if len(self.decoder) else widths
+            self.decoder.append(layers.conv_stack(mirrored, 3, dtype, rngs))
+            inputs = factor * width
+        self.head = layers.Conv(
+            width, outputs, 3, bias=True, init=layers.TORCH_DEFAULT, dtype=jnp.float32, rngs=rngs
+        )
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[B, S, S, 3] -> float32 [B, S, S, outputs]."""
+        winners = []
+        for stage in self.stages:
+            x, won = unpooling.pool(stage(x))
+            winners.append(won)
+        for stage in reversed(self.decoder):
+            x = stage(unpooling.unpool(x, winners.pop()))
+        return self.head(x)

@@ -1,0 +1,94 @@
+"""U-Net (Ronneberger et al. 2015), padded and with BatchNorm: plain, or on a ResNet."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from plantjax.models import layers, resnet
+from plantjax.models.staged import Staged, require_multiple
+
+
+class Up(nnx.Module):
+    """Doubles the side, joins the encoder's features of that side, and convolves."""
+
+    def __init__(
+        self, inputs: int, skip: int, widths: Sequence[int], dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.grow = layers.Doubling(inputs, widths[0], dtype=dtype, rngs=rngs)
+        self.convs = layers.conv_stack([widths[0] + skip, *widths], 3, dtype, rngs)
+
+    def __call__(self, x: jax.Array, skip: jax.Array) -> jax.Array:
+        return self.convs(jnp.concatenate([skip, self.grow(x)], axis=3))
+
+
+class UNet(Staged):
+    def __init__(
+        self,
+        *,
+        outputs: int,
+        image_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        width: int = 64,
+        depth: int = 4,
+    ) -> None:
+        require_multiple(image_size, 2**depth)
+        widths = [width * 2**level for level in range(depth + 1)]
+        self.stages = nnx.List(
+            layers.conv_stack([inputs, own, own], 3, dtype, rngs)
+            for inputs, own in zip([3, *widths], widths, strict=False)
+        )
+        self.decoder = nnx.List(Up(2 * w, w, [w, w], dtype, rngs) for w in reversed(widths[:-1]))
+        self.head = layers.head(width, outputs, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[B, S, S, 3] -> float32 [B, S, S, outputs]."""
+        skips = []
+        for stage in self.stages[:-1]:
+            skips.append(stage(x))
+            x = layers.max_pool(skips[-1], 2, stride=2)
+        x = self.stages[-1](x)
+        for up in self.decoder:
+            x = up(x, skips.pop())
+        return self.head(x)
+
+
+class ResNetUNet(Staged):
+    """A light decoder. It stops at the stem's half side, and its head predicts 2x2 pixels."""
+
+    def __init__(
+        self,
+        design: resnet.Design,
+        depths: Sequence[int],
+        *,
+        outputs: int,
+        image_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        width: int = 32,
+    ) -> None:
+        require_multiple(image_size, 32)
+        self.stem, self.stages, (*skips, inputs) = resnet.encoder(design, depths, 3, dtype, rngs)
+        self.decoder = nnx.List[Up]()
+        for skip, factor in zip(reversed(skips), (4, 2, 1, 1), strict=True):
+            self.decoder.append(Up(inputs, skip, [factor * width], dtype, rngs))
+            inputs = factor * width
+        self.head = layers.Doubling(inputs, outputs, dtype=jnp.float32, rngs=rngs)
+
+    def backbone(self) -> list[nnx.Module]:
+        return [self.stem, *self.stages]
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[B, S, S, 3] -> float32 [B, S, S, outputs]."""
+        skips = [self.stem.unpooled(x)]
+        x = self.stem.pool(skips[0])
+        for stage in self.stages:
+            x = stage(x)
+            skips.append(x)
+        skips.pop()
+        for up in self.decoder:
+            x = up(x, skips.pop())
+        return self.head(x)

@@ -1,0 +1,77 @@
+"""The photos that a user gives to `predict` or `explain`."""
+
+import dataclasses
+import os
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from plantjax.data import decode, files, sources, tables
+from plantjax.data.index import Index
+from plantjax.errors import UserError
+
+_TABLES = (".csv", ".tsv")
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    names: Sequence[str]  # As rows name them.
+    sources: Sequence[decode.Source]
+    places: Sequence[Path]  # The files and folders that were given.
+    split: str = "test"  # Whose views the photos are seen in.
+    columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # A table's others.
+
+    @classmethod
+    def of_split(cls, index: Index) -> "Selection":
+        names = [sample.file for sample in index.samples]
+        paths = [index.root / name for name in names]
+        return cls(names, paths, index.places, index.samples[0].split)
+
+    def beside(self, taken: Collection[str]) -> "Selection":
+        """With any column that has a `taken` title renamed, such as the true count."""
+        columns, used = {}, {*taken, *self.columns}
+        for title, cells in self.columns.items():
+            name = title
+            while name in (taken if name == title else used):
+                name = f"given_{name}"
+            columns[name] = cells
+        return dataclasses.replace(self, columns=columns)
+
+
+Photos = Selection | decode.Source | Iterable[decode.Source]
+
+
+def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) -> Selection:
+    """With `has_masks`, a folder may be a labelled data set, whose masks are passed over."""
+    if isinstance(photos, Selection):
+        return photos
+    alone = isinstance(photos, str | os.PathLike | bytes | Image.Image) or (
+        isinstance(photos, np.ndarray) and photos.ndim < 4
+    )
+    given: list[Any] = [photos] if alone else list(photos)  # type: ignore[arg-type]
+    given = [Path(one).expanduser() if isinstance(one, str | os.PathLike) else one for one in given]
+    places = [one for one in given if isinstance(one, Path)]
+    for path in places:
+        if not path.exists():
+            raise UserError(f"There is no file or folder {path}.")
+        if path.suffix.lower() in _TABLES and path.is_file():
+            if len(given) > 1:
+                raise UserError(f"Give the table {path} alone, without other photos.")
+            names, paths, columns = tables.listed_photos(path, file_column)
+            return Selection(names, paths, paths, columns=columns)
+    found = [photo for source in given for photo in _expanded(source, has_masks)]
+    return Selection(
+        [str(photo) if isinstance(photo, Path) else "" for photo in found], found, places
+    )
+
+
+def _expanded(source: decode.Source, has_masks: bool) -> Sequence[decode.Source]:
+    if not isinstance(source, Path) or not source.is_dir():
+        return [source]
+    found = list(files.photos_under(source))
+    if not (found := sources.without_masks(source, found) if has_masks else found):
+        raise UserError(f"Found no photos in {source}.")
+    return found

@@ -1,0 +1,169 @@
+"""A class for each pixel. The first class is the background."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from PIL import Image
+
+from plantjax.errors import UserError
+from plantjax.exhibits import Exhibit, Masks, Table
+from plantjax.preprocessing import IGNORED, resized_mask
+from plantjax.tasks.task import Judged, Metrics, Objective, Problem, Sums, Task, ratio, summed
+
+_WORST_SHOWN = 12
+_SHOWN_SIDE = 224
+
+
+class Segment(Task):
+    """Outputs are logits [B, S, S, K]; `at_size` makes one a mask, uint8 [H, W], like a target."""
+
+    target_kind = "mask"
+    target_columns = ("mask", "masks", "mask path", "mask file", "label", "annotation")
+    metric_signs: ClassVar = {"iou": 1, "dice": 1, "loss": -1}
+    per_pixel = sees_whole_photo = True
+
+    @classmethod
+    def posed(cls, problem: Problem) -> Self:
+        pixels = problem.pixels["train"]
+        if sum(map(bool, pixels.values())) < 2:
+            raise UserError(
+                "The training masks hold one class only. Check them, and data.mask_kind."
+            )
+        return cls(list(pixels), loss=problem.mask_loss)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def prediction_columns(self) -> list[str]:
+        each = self.classes[1:] if self.outputs > 2 else ()
+        return ["area_pixels", "area_fraction", *(f"area_fraction_{name}" for name in each)]
+
+    def describe(self) -> str:
+        return f"masks of {self.outputs} classes"
+
+    def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return self._loss(np.ones(self.outputs, np.float32), 0, outputs, targets)
+
+    def objective(self, problem: Problem) -> Objective:
+        weights = problem.class_weights(np.array(list(problem.pixels["train"].values())))
+        return functools.partial(self._loss, weights, problem.label_smoothing)
+
+    def _loss(
+        self, weights: np.ndarray, smoothing: float, outputs: jax.Array, targets: jax.Array
+    ) -> jax.Array:
+        logits, truth = self._planes(outputs, targets)
+        log_p, counted = jax.nn.log_softmax(logits, axis=1), truth.sum(axis=1, keepdims=True)
+        labels = (1 - smoothing) * truth + smoothing / self.outputs * counted
+        weight = jnp.sum(truth * weights[None, :, None], axis=1, keepdims=True)
+        cross_entropy = -jnp.sum(weight * labels * log_p, axis=(1, 2)) / counted.sum(
+            axis=(1, 2)
+        ).clip(1)
+        # The added pixel makes an absent class score 1 once none of it is predicted.
+        p, truth = jnp.exp(log_p[:, 1:]) * counted, truth[:, 1:]
+        dice = 1 - jnp.mean((2 * (p * truth).sum(2) + 1) / ((p + truth).sum(2) + 1), axis=1)
+        losses = {"dice": dice, "cross_entropy": cross_entropy, "both": dice + cross_entropy}
+        return losses[self.facts["loss"]]
+
+    def _planes(self, outputs: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Logits and one-hot truth, each [B, K, pixels]: a few classes do not fill a vector."""
+        logits = outputs.reshape(len(outputs), -1, self.outputs).swapaxes(1, 2)
+        truth = jax.nn.one_hot(targets.reshape(len(targets), -1), self.outputs, axis=1)
+        return jax.lax.optimization_barrier((logits, truth))  # An ignored pixel is in no class.
+
+    def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
+        logits, truth = self._planes(outputs, targets)
+        predicted = jax.nn.one_hot(logits.argmax(axis=1), self.outputs, axis=1)
+        predicted *= truth.sum(axis=1, keepdims=True)
+        return _shares((truth * predicted).sum(axis=2), truth.sum(axis=2), predicted.sum(axis=2))
+
+    def summarise(self, sums: Sums) -> Metrics:
+        return {name: float(sums[name] / max(sums["labelled"], 1)) for name in ("iou", "dice")}
+
+    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs[0] if len(outputs) == 1 else scipy.special.log_softmax(outputs, 3).mean(0)
+
+    def at_size(self, output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """Logits are enlarged, not the mask, for smooth outlines; a class at a time, for memory."""
+        mask, best = np.zeros(size, np.uint8), np.float32(0)
+        for number in range(1, self.outputs):
+            lead = Image.fromarray(output[..., number] - output[..., 0])
+            enlarged = np.asarray(lead.resize(size[::-1], Image.Resampling.BILINEAR))
+            mask[enlarged > best] = number
+            best = np.maximum(best, enlarged) if number + 1 < self.outputs else best
+        return mask
+
+    def judge(self, output: np.ndarray, target: np.ndarray) -> Judged:
+        kinds = self.outputs
+        pairs = (target.astype(np.uint16) * kinds + output)[target != IGNORED]
+        confusion = np.bincount(pairs, minlength=kinds**2).reshape(kinds, kinds)
+        counts = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+        shares = {name: share[0] for name, share in _shares(*(c[None] for c in counts)).items()}
+        shares["area"] = np.array(_histogram(output))
+        scale = min(_SHOWN_SIDE / max(target.shape), 1)
+        height, width = (max(round(side * scale), 1) for side in target.shape)
+        return Judged(shares, *(resized_mask(mask, (height, width)) for mask in (output, target)))
+
+    def decode(self, output: np.ndarray) -> dict[str, Any]:
+        return self._areas(_histogram(output)) | {"mask": output}
+
+    def scored_row(self, judged: Judged) -> dict[str, Any]:
+        scores = {name: round(score, 6) for name, score in self.summarise(judged.shares).items()}
+        return self._areas(judged.shares["area"].tolist()) | scores
+
+    def _areas(self, pixels: list[int]) -> dict[str, Any]:
+        plant = sum(pixels[1:])
+        fractions = (round(count / sum(pixels), 6) for count in (plant, *pixels[1:]))
+        return dict(zip(self.prediction_columns, [plant, *fractions], strict=False))
+
+    def census(self, problem: Problem) -> Exhibit:
+        parts = list(problem.pixels.values())
+        rows: list[Any] = [
+            (name, *(part[name] / max(sum(part.values()), 1) for part in parts))
+            for name in self.classes
+        ]
+        return Table("Share of the pixels per class and split", ("class", *problem.pixels), rows)
+
+    def exhibits(self, judged: Sequence[Judged]) -> list[Exhibit]:
+        sums = summed(judged)
+        hits, true, predicted = sums["hits"], sums["true"], sums["predicted"]
+        columns = ratio(hits, true + predicted - hits), ratio(hits, predicted), ratio(hits, true)
+        rows = list(zip(self.classes, *(column.tolist() for column in columns), strict=True))
+        labelled = (i for i, one in enumerate(judged) if one.shares["labelled"])
+        worst = sorted(labelled, key=lambda i: judged[i].shares["iou"])[:_WORST_SHOWN]
+        masks = {
+            i: (judged[i].target, judged[i].output, f"IoU {judged[i].shares['iou']:.3f}")
+            for i in worst
+        }
+        return [
+            Table(
+                "Scores per class, over all pixels", ("class", "IoU", "precision", "recall"), rows
+            ),
+            Masks("Worst masks first", self.classes, masks),
+        ]
+
+
+def _histogram(mask: np.ndarray) -> list[int]:
+    return Image.fromarray(mask).histogram()  # NumPy's would first copy it at eight times the size.
+
+
+def _shares(hits: Any, true: Any, predicted: Any) -> dict[str, Any]:
+    """From pixels by image and class [B, K], for NumPy and JAX alike.
+
+    An image's score is the mean over the foreground classes that it has or is said to have, and 1
+    if there are none.
+    """
+    both, sizes = hits[:, 1:], (true + predicted)[:, 1:]
+    present, labelled = (sizes > 0).sum(axis=1), 1.0 * (true.sum(axis=1) > 0)
+    scores = {"iou": both / (sizes - both).clip(1), "dice": 2 * both / sizes.clip(1)}
+    means = {
+        name: labelled * (score.sum(axis=1) + (present == 0)) / present.clip(1)
+        for name, score in scores.items()
+    }
+    return means | {"labelled": labelled, "hits": hits, "true": true, "predicted": predicted}

@@ -1,0 +1,206 @@
+"""Masks as people save them."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from support import read_data, write_photos
+
+from plantjax import UserError
+from plantjax.data import rosettes
+from plantjax.preprocessing import IGNORED
+
+SEGMENT, COUNT = {"task": "segment"}, {"task": "count"}
+COLOURS = np.random.default_rng(0).integers(50, 256, (256, 3), np.uint8) * (np.arange(256) > 0)[
+    :, None
+].astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def leaves_by_plant():
+    """Labels [H, W], a number per leaf."""
+    directory = rosettes.DIRECTORIES["A2"]
+    return [rosettes.draw(np.random.default_rng(i), directory)[1] for i in range(12)]
+
+
+def grey(values):
+    return Image.fromarray(np.uint8(values))
+
+
+def indexed(values, colours=COLOURS):
+    image = grey(values)
+    image.putpalette(np.uint8(colours).tobytes())
+    return image
+
+
+def written(root, masks, suffix="png"):
+    (root / "masks").mkdir(parents=True)
+    for i, mask in enumerate(masks):
+        write_photos(root, [f"images/{i}.png"], mask.size[::-1])
+        mask.save(root / f"masks/{i}.{suffix}")
+    return root
+
+
+def read_masks(root, settings=()):
+    data = read_data(root, SEGMENT | dict(settings))
+    return [data.masks.read(data.photos[sample.file]) for sample in data.samples], data
+
+
+FORMS = {
+    "0 and 1": lambda labels, i: grey(labels > 0),
+    "0 and 255": lambda labels, i: grey(255 * (labels > 0)),
+    "either": lambda labels, i: grey((1, 255)[i % 2] * (labels > 0)),
+    "one bit": lambda labels, i: Image.fromarray(labels > 0),
+    "16 bits": lambda labels, i: Image.fromarray(np.uint16(65535) * (labels > 0)),
+    "palette": lambda labels, i: indexed(labels > 0),
+    "black palette": lambda labels, i: indexed(labels > 0, np.zeros((2, 3))),
+    "renumbered palette": lambda labels, i: indexed(
+        (labels > 0) ^ i % 2, np.roll([[0] * 3, [255] * 3], i, 0)
+    ),
+    "white as RGB": lambda labels, i: grey(255 * (labels > 0)).convert("RGB"),
+    "one colour": lambda labels, i: indexed(labels > 0).convert("RGBA"),
+    "black on a clear layer": lambda labels, i: Image.merge(
+        "LA", [grey(0 * labels), grey(255 * (labels > 0))]
+    ),
+    "a number per leaf": lambda labels, i: grey(labels),
+    "an index per leaf": lambda labels, i: indexed(labels),
+    "a colour per leaf": lambda labels, i: indexed(labels).convert("RGB"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_mask(tmp_path, leaves_by_plant, form):
+    written(tmp_path, [FORMS[form](labels, i) for i, labels in enumerate(leaves_by_plant)])
+    masks, data = read_masks(tmp_path)
+    assert data.masks.meaning.classes == ("background", "plant")
+    np.testing.assert_array_equal(masks, np.array(leaves_by_plant) > 0)
+
+
+@pytest.mark.parametrize(
+    ("form", "suffix", "share"),
+    [
+        ("0 and 255", "jpg", 0),
+        ("white as RGB", "jpg", 0),
+        ("red", "jpg", 0.01),
+        ("soft", "png", 0.003),
+    ],
+)
+def test_ringing_and_soft_edges_are_rounded_away(tmp_path, leaves_by_plant, form, suffix, share):
+    forms = FORMS | {
+        "red": lambda labels, i: indexed(labels > 0, [[0, 0, 0], [255, 0, 0]]).convert("RGB"),
+        "soft": lambda labels, i: grey(255 * (labels > 0)).filter(ImageFilter.GaussianBlur(0.5)),
+    }
+    written(tmp_path, [forms[form](labels, 0) for labels in leaves_by_plant], suffix)
+    assert np.mean(read_masks(tmp_path)[0] != (np.array(leaves_by_plant) > 0)) <= share
+
+
+def test_a_black_plant_is_asked_about_and_then_read(tmp_path, leaves_by_plant):
+    written(tmp_path, [grey(255 * (labels == 0)) for labels in leaves_by_plant])
+    with pytest.raises(UserError, match=r"(?s)values 0, 255, which.*data.mask_kind=black_plant"):
+        read_masks(tmp_path)
+    masks, _ = read_masks(tmp_path, {"data.mask_kind": "black_plant"})
+    np.testing.assert_array_equal(masks, np.array(leaves_by_plant) > 0)
+
+
+def field(i):
+    """Soil, with three crop plants and two weeds; the first photo has no weed."""
+    classes = np.zeros((40, 48), np.uint8)
+    for x in (2, 18, 34):
+        classes[4 + i : 16 + i, x : x + 8] = 1
+    classes[32:38, 4:10] = classes[30:36, 30:40] = 2 * (i > 0)
+    return classes
+
+
+@pytest.mark.parametrize(
+    ("form", "suffix", "settings", "names"),
+    [
+        (grey, "png", {}, ("0", "1", "2")),
+        (indexed, "png", {}, ("0", "1", "2")),
+        ("colours", "png", {}, ("0", "#00ff00", "#ff0000")),
+        (
+            "colours",
+            "png",
+            {"data.mask_classes": "soil=0,crop=#00FF00,weed=#ff0000"},
+            ("soil", "crop", "weed"),
+        ),
+        (
+            "colours",
+            "jpg",
+            {"data.mask_classes": "soil=#000000,crop=#00ff00,weed=#ff0000"},
+            ("soil", "crop", "weed"),
+        ),
+    ],
+)
+def test_several_classes(tmp_path, form, suffix, settings, names):
+    def coloured(classes):
+        return indexed(classes, [[0, 0, 0], [0, 255, 0], [255, 0, 0]]).convert("RGB")
+
+    truth = np.array([field(i) for i in range(10)])
+    written(tmp_path, [(coloured if form == "colours" else form)(one) for one in truth], suffix)
+    masks, data = read_masks(tmp_path, settings)
+    assert data.masks.meaning.classes == names
+    assert np.mean(masks != truth) <= (
+        0.02 if suffix == "jpg" else 0
+    )  # It halves the colours' detail.
+
+
+def test_an_unlabelled_value_is_asked_about_and_then_ignored(tmp_path):
+    truth = np.array([np.where(field(i) == 2, IGNORED, field(i)) for i in range(10)])
+    written(tmp_path, list(map(grey, truth)))
+    with pytest.raises(UserError, match=r"(?s)values 0, 1, 255, which.*data.mask_ignore"):
+        read_masks(tmp_path)
+    masks, data = read_masks(tmp_path, {"data.mask_ignore": "255"})
+    np.testing.assert_array_equal(masks, truth)
+    assert "In the masks, 0 is background, 255 is ignored, the rest is plant." in data.notes()
+    with pytest.raises(UserError, match=r"1\.png has the value 255, which is none of 0, 1"):
+        read_masks(tmp_path, {"data.mask_classes": "soil=0,crop=1"})
+
+
+def test_a_few_single_patches_could_be_leaves_or_classes(tmp_path):
+    written(tmp_path, [grey(field(i)[:, :16]) for i in range(10)])
+    with pytest.raises(UserError, match="values 0, 1, 2, which"):
+        read_masks(tmp_path)
+    assert read_masks(tmp_path, {"data.mask_kind": "plant"})[0][1].max() == 1
+    assert read_masks(tmp_path, {"data.mask_kind": "classes"})[0][1].max() == 2
+
+
+def test_missing_and_wrongly_sized_masks_are_named(tmp_path):
+    written(tmp_path, [grey(field(i) > 0) for i in range(10)])
+    (tmp_path / "masks/3.png").rename(tmp_path / "masks/3_mask.PNG")
+    (tmp_path / "masks/4.png").unlink()
+    with pytest.raises(UserError, match=r"its name:\n  .*images/4\.png has none in .*masks$"):
+        read_masks(tmp_path)
+    grey(field(4).T).save(tmp_path / "masks/4.png")
+    with pytest.raises(UserError, match=r"masks/4\.png is 40 x 48, its photo 48 x 40"):
+        read_masks(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["a number per leaf", "an index per leaf", "a colour per leaf"])
+def test_counts_come_from_masks_with_a_value_per_leaf(tmp_path, leaves_by_plant, form):
+    with_gaps = [labels * 2 for labels in leaves_by_plant]
+    data = read_data(written(tmp_path, [FORMS[form](labels, 0) for labels in with_gaps]), COUNT)
+    assert [int(s.target) for s in data.samples] == [labels.max() for labels in leaves_by_plant]
+
+
+@pytest.mark.parametrize(
+    ("form", "suffix", "message"),
+    [("0 and 255", "png", "one value for the whole plant"), ("a colour per leaf", "jpg", "JPEG")],
+)
+def test_masks_that_cannot_count_are_refused(tmp_path, leaves_by_plant, form, suffix, message):
+    written(tmp_path, [FORMS[form](labels, 0) for labels in leaves_by_plant], suffix)
+    with pytest.raises(UserError, match=message):
+        read_data(tmp_path, COUNT)
+
+
+def test_a_table_names_masks_or_counts(tmp_path, leaves_by_plant):
+    written(tmp_path, list(map(indexed, leaves_by_plant)))
+    counts = [str(labels.max()) for labels in leaves_by_plant]
+    rows = [f"{i}.png;{i};{count},0;tray {i % 2}" for i, count in enumerate(counts)]
+    (tmp_path / "labels.csv").write_text("\n".join(["Image;Mask;Leaf count;Subset", *rows]))
+    np.testing.assert_array_equal(read_masks(tmp_path)[0], np.array(leaves_by_plant) > 0)
+    for column in ("", "mask"):
+        samples = read_data(tmp_path, COUNT | {"data.target_column": column}).samples
+        assert [sample.target for sample in samples] == counts
+    assert samples[1].subset == "tray 1"
+    (tmp_path / "labels.csv").write_text("file,count\n0.png,4\n1.png,4.5\n2.png,-1\n")
+    with pytest.raises(UserError, match=r"(?s)whole number.*1\.png: '4\.5'.*2\.png: '-1'"):
+        read_data(tmp_path, COUNT)

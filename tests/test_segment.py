@@ -1,0 +1,256 @@
+"""The segment task, from its loss to the masks that it writes."""
+
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn import metrics
+from support import (
+    SEGMENTER,
+    contents,
+    make_trainer,
+    read_csv,
+    read_json,
+    refusal,
+    run_cli,
+    run_tiny,
+    tiny_arguments,
+    write_photos,
+)
+
+import plantjax
+from plantjax import hardware, tiles
+from plantjax.augment import Augmenter
+from plantjax.models.kernels import unpooling
+from plantjax.preprocessing import IGNORED, Preprocessing
+from plantjax.tasks.segment import Segment
+from plantjax.tasks.task import Problem
+
+TASK = Segment(["soil", "crop", "weed"], loss="both")
+
+
+@pytest.fixture
+def scored():
+    """Image 1 has no weed and is called none, 2 is empty and called empty, 3 is all ignored."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, 3, (4, 6, 6)).astype(np.uint8)
+    truth[1][truth[1] == 2], truth[2] = 0, 0
+    logits = np.float32(rng.normal(size=(4, 6, 6, 3)) + 1.5 * np.eye(3)[truth])
+    logits[1, ..., 2], logits[2, ..., 1:] = -30, -30
+    truth[0, 0], truth[3] = IGNORED, IGNORED
+    return logits, truth
+
+
+def test_scores_equal_scikit_learns_in_the_step_and_at_the_end(scored):
+    logits, truth = scored
+    expected = {}
+    for name, score in (("iou", metrics.jaccard_score), ("dice", metrics.f1_score)):
+        pairs = [
+            (t[t != IGNORED], x.argmax(2)[t != IGNORED]) for x, t in zip(logits, truth, strict=True)
+        ]
+        first = score(*pairs[0], labels=[1, 2], average="macro")
+        expected[name] = (first + score(*pairs[1], labels=[1], average="macro") + 1) / 3
+    in_step = TASK.metrics(TASK.sums(logits, truth, np.ones(4)))
+    judged = [TASK.judge(TASK.at_size(x, (6, 6)), t) for x, t in zip(logits, truth, strict=True)]
+    assert TASK.final_metrics(judged) == pytest.approx(expected)
+    assert {name: in_step[name] for name in expected} == pytest.approx(expected)
+
+
+def test_losses_by_hand_and_for_empty_masks(scored):
+    logits = np.log(np.float32([[[[0.8, 0.2], [0.4, 0.6], [0.5, 0.5]]]]))
+    truth = np.uint8([[[0, 1, IGNORED]]])
+    dice, entropy = 1 - (2 * 0.6 + 1) / (0.8 + 1 + 1), -(np.log(0.8) + np.log(0.6)) / 2
+    for name, expected in {"dice": dice, "cross_entropy": entropy, "both": dice + entropy}.items():
+        assert Segment("ab", loss=name).loss(logits, truth) == pytest.approx([expected], 1e-5)
+    lopsided = Problem({}, {"train": {"a": 3, "b": 1}}, class_weighting=1)
+    weighted = Segment("ab", loss="cross_entropy").objective(lopsided)(logits, truth)
+    assert weighted == pytest.approx([-(2 / 3 * np.log(0.8) + 2 * np.log(0.6)) / 2], 1e-5)
+
+    assert TASK.loss(*scored)[2:] == pytest.approx([0, 0], abs=1e-6)
+    assert np.isfinite(jax.grad(lambda x: TASK.loss(x, scored[1]).sum())(scored[0])).all()
+
+
+def test_unpooling_by_hand_with_its_gradients():
+    x = jnp.float32([[1, 5, 2, 2], [3, 4, 2, 0]])[None, ..., None]  # The first of a tie wins.
+
+    def through(x):
+        pooled, winners = unpooling.pool(x)
+        return unpooling.unpool(pooled**2, winners)[0, ..., 0]
+
+    y, pull_back = jax.vjp(through, x)
+    np.testing.assert_array_equal(y, [[0, 25, 4, 0], [0, 0, 0, 0]])
+    (gradient,) = pull_back(jnp.arange(8.0).reshape(2, 4))
+    np.testing.assert_array_equal(gradient[0, ..., 0], [[0, 10, 8, 0], [0, 0, 0, 0]])
+
+
+GEOMETRY = {"crop": 0.7, "horizontal_flip": 0.5, "vertical_flip": 0.5, "transpose": 0.5}
+
+
+@pytest.mark.parametrize("rotation", [0, 180])
+def test_a_mask_moves_with_its_image_and_gets_no_new_value(rotation):
+    mask = np.kron(np.random.default_rng(0).choice([1, 4, 9], (3, 4)), np.ones((20, 20)))
+    canvas = np.uint8(np.pad(mask, [(0, 10), (0, 10)], constant_values=7))
+    augmenter = Augmenter(
+        GEOMETRY | {"rotation": rotation}, Preprocessing(48, 1, (0,) * 3, (1,) * 3, "squash")
+    )
+    draws, extents = (jax.random.key(0), np.arange(16)), np.tile(mask.shape, (16, 1))
+    images = jax.jit(augmenter.__call__)(*draws, np.tile(canvas[..., None], (16, 1, 1, 3)), extents)
+    masks = np.asarray(jax.jit(augmenter.masks)(*draws, np.tile(canvas, (16, 1, 1)), extents))
+    assert set(np.unique(masks)) == {1, 4, 9, *[IGNORED] * bool(rotation)}
+    levels = np.asarray(images[..., 0]) * 255
+    unmixed = np.isin(levels.round(3), [0, 1, 4, 9])
+    assert unmixed.mean() > 0.8
+    np.testing.assert_array_equal(
+        levels.round()[unmixed], np.where(masks == IGNORED, 0, masks)[unmixed]
+    )
+
+
+def test_it_learns_and_its_score_is_that_of_the_masks_that_it_writes(rosettes, segmenter, tmp_path):
+    run_cli(
+        "predict", segmenter, "--split=test", "--out", tmp_path / "p.csv", "--masks", tmp_path / "m"
+    )
+    scores = {}
+    for row in read_csv(tmp_path / "p.csv"):
+        with (
+            Image.open(row["mask"]) as ours,
+            Image.open(rosettes / row["file"].replace("rgb", "fg")) as true,
+        ):
+            assert ours.size == true.size
+            mask, truth = np.asarray(ours).ravel(), np.asarray(true).ravel()
+        assert set(np.unique(mask)) == {0, 255}
+        assert int(row["area_pixels"]) == np.count_nonzero(mask)
+        assert float(row["area_fraction"]) == pytest.approx(np.mean(mask > 0), abs=1e-6)
+        scores.setdefault(row["file"][:2], []).append(metrics.jaccard_score(truth, mask > 0))
+    result = read_json(segmenter / "result.json")
+    assert result["test"]["iou"] == pytest.approx(np.concatenate(list(scores.values())).mean())
+    assert result["test"]["iou"] > 0.7
+    by_subset = {name: own["iou"] for name, own in result["subsets"]["test"].items()}
+    assert by_subset == pytest.approx({name: np.mean(own) for name, own in scores.items()})
+    assert plantjax.load(segmenter).evaluate() == pytest.approx(result["test"])
+    page = (segmenter / "report.html").read_text()
+    assert all(text in page for text in ("Worst masks first", "Scores per subset", "generated"))
+
+
+BY_COLOUR = SEGMENTER | {
+    "data.mask_classes": "soil=0,crop=1,weed=2",
+    "data.test_views": "flips",
+    "model.depth": 1,
+    "optim.name": "sgd",
+    "optim.learning_rate": 0.1,
+}
+
+
+def patches(seed, rows=4, columns=5):
+    """A photo whose colours tell the classes, and its mask."""
+    classes = np.random.default_rng(seed).integers(0, 3, (rows, columns), np.uint8)
+    classes = classes.repeat(8, axis=0).repeat(8, axis=1)
+    return np.uint8(200 * np.eye(3)[classes]), classes
+
+
+@pytest.fixture(scope="module")
+def field(tmp_path_factory):
+    """Holds `data` of three classes, and a `run` on it."""
+    root = tmp_path_factory.mktemp("field")
+    for i in range(20):
+        for folder, pixels in zip(("images", "masks"), patches(i), strict=True):
+            (root / "data" / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(root / f"data/{folder}/{i}.png")
+    run_tiny(root / "data", root / "run", BY_COLOUR)
+    return root
+
+
+def test_several_classes_come_out_as_a_palette(field, tmp_path):
+    assert read_json(field / "run/result.json")["test"]["iou"] > 0.9
+    run_cli(
+        "predict",
+        field / "run",
+        field / "data",
+        "--out",
+        tmp_path / "p.csv",
+        "--masks",
+        tmp_path / "m",
+    )
+    rows = read_csv(tmp_path / "p.csv")
+    assert len(rows) == 20  # The true masks are not taken for photos.
+    with Image.open(tmp_path / "m/images/19.png") as mask:
+        assert np.mean(np.asarray(mask) == patches(19)[1]) > 0.95
+        weed = np.mean(np.asarray(mask) == 2)
+    assert float(rows[19]["area_fraction_weed"]) == pytest.approx(weed, abs=1e-6)
+
+
+def test_masks_reach_the_step_alike_by_every_route(field):
+    host = make_trainer(field / "data", BY_COLOUR).train_feed.load(1)
+    trainer = make_trainer(field / "data", BY_COLOUR | {"train.devices": 4}, hardware.GPU)
+    feed = trainer.train_feed
+    device = jax.jit(trainer.steps.inputs)(feed.resident, feed.load(1), trainer.knobs.seed, 1)
+    np.testing.assert_array_equal(device["targets"], host["targets"])
+
+
+def test_tiles_keep_the_detail_that_a_large_photo_would_lose(field):
+    (photo, truth), run = patches(0, 31, 47), plantjax.load(field / "run")
+    whole, tiled = (run.predict(photo, tile=side)[0]["mask"] for side in (0, 36))
+    assert np.mean(tiled == truth) > 0.95 > 0.8 > np.mean(whole == truth)
+
+
+@pytest.mark.parametrize("length", [1, 63, 64, 65, 112, 113, 1000])
+def test_tiles_overlap_and_their_kept_parts_cover_the_photo_once(length):
+    spans = tiles._spans(length, 64)
+    assert [i for span in spans for i in range(length)[span.kept]] == list(range(length))
+    for span in spans:
+        assert span.start == 0 or span.kept.start - span.start >= 8
+        assert span.stop == length or span.stop - span.kept.stop >= 8
+
+
+def test_masks_never_replace_or_join_a_users_files(rosettes, segmenter, tmp_path, capsys):
+    photos = write_photos(tmp_path / "photos", ["a.png", "a.jpg", "b.jpg"], (30, 50))
+    predict = ["predict", segmenter, photos, "--out", tmp_path / "p.csv", "--masks"]
+    for _ in range(2):
+        run_cli(*predict, tmp_path / "m")
+    assert {path.name for path in tmp_path.glob("m/*.png")} == {"a.png.png", "a.jpg.png", "b.png"}
+    before = contents(write_photos(tmp_path / "truth", ["b.png"]))
+    assert "plantjax did not write it" in refusal(capsys, [*predict, tmp_path / "truth"])
+    assert contents(tmp_path / "truth") == before
+    for place in (photos / "masks", rosettes / "A1"):
+        assert "taken for your data" in refusal(capsys, [*predict, place])
+
+
+def test_an_edited_mask_is_neither_served_stale_nor_scored_silently(
+    rosettes, segmenter, tmp_path, capsys
+):
+    copy = shutil.copytree(rosettes, tmp_path / "copy")
+    before = make_trainer(copy, SEGMENTER).val_feed.load(0)["targets"]
+    for path in copy.glob("A1/*_fg.png"):
+        with Image.open(path) as mask:
+            mask.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(path)
+    assert not np.array_equal(make_trainer(copy, SEGMENTER).val_feed.load(0)["targets"], before)
+    assert "mask changed" in refusal(
+        capsys, ["evaluate", segmenter, "--split=test", "--data", copy]
+    )
+
+
+@pytest.mark.parametrize("model", ["segnet", "unet", "unet_resnet18"])
+def test_each_segmenter_lowers_for_cuda(rosettes, model):
+    settings = SEGMENTER | {"model.name": model, "model.depth": 0, "data.image_size": 32}
+    traced = make_trainer(rosettes, settings, hardware.GPU).trace_train()
+    assert "xbf16>" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (
+            {"model.name": "small_cnn", "model.width": 0, "model.depth": 0},
+            "an output for each pixel",
+        ),
+        ({"data.image_size": 50}, "multiple of 4; use 48 or 52"),
+        ({"data.fit": "crop"}, "would cut off"),
+        ({"model.name": "segnet", "data.image_size": 32}, "segnet has a fixed depth"),
+    ],
+)
+def test_mistakes_name_their_remedy(rosettes, tmp_path, capsys, settings, message):
+    assert message in refusal(
+        capsys, tiny_arguments(rosettes, tmp_path / "run", SEGMENTER | settings)
+    )
