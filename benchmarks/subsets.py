@@ -1,4 +1,4 @@
-"""Folders of links to real photos, and of generated rosettes, in the sizes that the benchmark needs."""
+"""Links to real photos, and generated rosettes, in the numbers that the benchmark needs."""
 
 import collections
 import itertools

@@ -13,23 +13,30 @@ import plantjax
 def get_config() -> ConfigDict:
     config = plantjax.default_config()
     config.task = "count"
-    config.data.image_size = 192
+    config.data.image_size = 224
     config.data.test_views = "flips"
     config.model.name = "resnet18"
     config.model.pretrained = "imagenet"
+    config.model.depth = 4
+    config.model.freeze = "1"
+    config.model.keep_statistics = True  # A small batch's depend on how large its plants are.
 
+    # These two shrink and shift the photo, so that the plant's size does not give its count away.
+    config.augment.crop = 0.8
+    config.augment.rotation = 45
     config.augment.horizontal_flip = 0.5
     config.augment.vertical_flip = 0.5
     config.augment.transpose = 0.5
-    config.augment.brightness = 0.2
-    config.augment.contrast = 0.2
+    config.augment.brightness = 0.4
+    config.augment.contrast = 0.4
     config.augment.saturation = 0.2
 
-    config.train.epochs = 20
-    config.train.batch_size = 16
-    config.train.select_by = "loss"
+    config.train.epochs = 24
+    config.train.least_steps = 600
+    config.train.batch_size = 8
+    config.train.select_by = "loss"  # Smoother than the MSE of whole counts.
     config.optim.name = "adamw"
-    config.optim.learning_rate = 0.001
+    config.optim.learning_rate = 0.0003
     config.optim.weight_decay = 0.01
     config.optim.schedule = "one_cycle"
     return config

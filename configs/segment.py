@@ -16,19 +16,20 @@ def get_config() -> ConfigDict:
     config.data.image_size = 128
     config.model.name = "unet_resnet18"
     config.model.pretrained = "imagenet"
-    config.model.freeze = "2"
+    config.model.depth = 3
+    config.model.freeze = "backbone"
 
-    config.augment.crop = 0.3
     config.augment.horizontal_flip = 0.5
     config.augment.vertical_flip = 0.5
     config.augment.transpose = 0.5
     config.augment.brightness = 0.2
     config.augment.contrast = 0.2
 
-    config.train.epochs = 12
+    config.train.epochs = 8
+    config.train.least_steps = 200
     config.train.batch_size = 8
     config.optim.name = "adamw"
-    config.optim.learning_rate = 0.003
+    config.optim.learning_rate = 0.01
     config.optim.weight_decay = 0.01
     config.optim.schedule = "one_cycle"
     return config

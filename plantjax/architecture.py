@@ -25,5 +25,6 @@ def network(config: Config, task: Task, dtype: DTypeLike, kernels: Kernels) -> N
         dtype=dtype,
         kernels=kernels,
         freeze=model.freeze,
+        keep_statistics=model.keep_statistics,
         **{name: value for name, value in options.items() if value},
     )

@@ -55,7 +55,7 @@ def opened(folder: RunFolder, history: History, settings: Train) -> Iterator[Cal
         )
         best = " *" if history.best_epochs(1) == [epoch["epoch"]] else ""
         console.say(
-            f"epoch {epoch['epoch']}/{settings.epochs} | train {train} | val {val} | "
+            f"epoch {epoch['epoch']}/{history.planned_epochs} | train {train} | val {val} | "
             f"{epoch['images_per_second']:,.1f} images/s{best}"
         )
         if board:

@@ -81,7 +81,7 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
         plan, data = _prepare(config, folder, origin, machine)
         _introduce(plan, data, folder)
         steps = trainer.Trainer(plan, Arrays(plan, data).for_steps())
-    history = History(config, plan.task, stopwatch)
+    history = History(config, plan.task, plan.epochs, stopwatch)
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_leader():
@@ -197,7 +197,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         "subsets": {name: part.by_subset(task) for name, part in scored.items()},
         "best_epoch": best_epoch,
         "epochs": len(history.epochs),
-        "stopped_early": len(history.epochs) < plan.config.train.epochs,
+        "stopped_early": len(history.epochs) < plan.epochs,
         "temperature": temperature,
         "images_per_second": round(history.images_per_second(), 2),
         "parameters": plan.network.parameter_count(),

@@ -42,6 +42,7 @@ class Stopwatch:
 class History:
     config: Config
     task: Task
+    planned_epochs: int
     stopwatch: Stopwatch
     epochs: list[Epoch] = dataclasses.field(default_factory=list)
 
@@ -59,7 +60,7 @@ class History:
         """Whether the last epoch has run, or the patience has run out."""
         train, merits = self.config.train, self._merits(self.config.train.watch)
         waited = len(merits) - 1 - merits.index(max(merits)) if merits else 0
-        return len(merits) == train.epochs or 0 < train.patience_epochs <= waited
+        return len(merits) == self.planned_epochs or 0 < train.patience_epochs <= waited
 
     def learning_rate(self) -> float:
         """For the next epoch: the full rate, after the drops on plateaus so far."""

@@ -43,8 +43,8 @@ class _Loop:
         self._step = int(state.step)
 
     def run(self, folder: RunFolder) -> None:
-        settings, order = self._config.train, self._order
-        steps = range(self._step, settings.epochs * order.steps)
+        settings, order, epochs = self._config.train, self._order, self._history.planned_epochs
+        steps = range(self._step, epochs * order.steps)
         with (
             epoch_log.opened(folder, self._history, settings) as log,
             self._trainer.train_feed.batches(steps) as batches,
@@ -55,7 +55,7 @@ class _Loop:
             while not self._history.is_over():
                 epoch = len(self._history.epochs) + 1
                 self._trainer.set_learning_rate(self._history.learning_rate())
-                bar.title = f"epoch {epoch}/{settings.epochs}"
+                bar.title = f"epoch {epoch}/{epochs}"
                 with jax.transfer_guard("disallow"):
                     images_per_second = self._train_epoch(epoch, batches, bar)
                 self._validate(epoch, images_per_second)

@@ -57,7 +57,12 @@ class Origin:
         if not self.name:
             return {}, ""
         needed = {name: leaf.shape for name, leaf in network.shapes.by_name().items()}
-        arrays = {name: _for_channels(a, needed.get(name)) for name, a in self.arrays.items()}
+        stages = set(map(_stage, needed))  # A shallow ResNet does without the last ones.
+        arrays = {
+            name: _for_channels(array, needed.get(name))
+            for name, array in self.arrays.items()
+            if "depth" not in network.options or _stage(name) in stages
+        }
         found = {name: array.shape for name, array in arrays.items()}
         # A backbone's weights lack a U-Net's decoder.
         fresh = (_HEAD,) if any(name.startswith(_DECODER) for name in found) else (_HEAD, _DECODER)
@@ -84,6 +89,10 @@ class Origin:
         return backbone, f"Starting from {self.name}, with a new head."
 
 
+def _stage(name: str) -> str:
+    return name.split(".")[1] if name.startswith("stages.") else ""
+
+
 def _for_channels(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
     """A first convolution on RGB also serves with a mask as a fourth channel, at first unheeded."""
     is_widened = shape is not None and array.shape[2:3] == (3,) and shape[2:3] == (4,)
@@ -99,10 +108,10 @@ def digest(arrays: Arrays) -> str:
 
 def read(model: Model) -> Origin:
     if not model.pretrained:
-        if model.freeze != "none":
+        if model.freeze != "none" or model.keep_statistics:
             raise UserError(
-                f"model.freeze={model.freeze} would freeze random weights. "
-                "Set model.pretrained, or model.freeze=none."
+                "The config would freeze random weights or statistics. Set model.pretrained, or "
+                "else model.freeze=none and model.keep_statistics=false."
             )
         return Origin(NORMALISATIONS[model.normalisation])
     run = RunFolder(model.pretrained)

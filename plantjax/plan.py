@@ -36,6 +36,7 @@ class Plan:
     pretrained: Arrays  # What of the origin fits the network.
     trains_on_features: bool
     devices: devices.Devices
+    epochs: int
     precision: str
     augment_on: str
     resident: bool
@@ -86,6 +87,11 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
     data_bytes = len(dataset.part("train")) * train_bytes + len(dataset.part("val")) * val_bytes
     augment_on, resident = _data_path(config, platform, data_bytes)
 
+    steps = math.ceil(len(dataset.part("train")) / batch_size)
+    epochs = max(config.train.epochs, math.ceil(config.train.least_steps / steps))
+    longer = (
+        epochs > config.train.epochs and f"Training for {epochs} epochs, to make train.least_steps."
+    )
     frozen = network.parameter_count() - network.trained_count()
     placement = (
         f"{config.model.name} has {network.parameter_count():,} parameters"
@@ -94,7 +100,9 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
         + f" ({data_bytes / 1e9:.2f} GB) are {'resident' if resident else 'streamed'}"
         + (f", and augmented on the {augment_on}." if augmenter.is_on else ".")
     )
-    notes = [note for note in (why, start, placement, _cut_off(dataset, preprocessing)) if note]
+    notes = [
+        note for note in (why, start, placement, longer, _cut_off(dataset, preprocessing)) if note
+    ]
     return Plan(
         config=config,
         platform=platform,
@@ -107,6 +115,7 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
         pretrained=pretrained,
         trains_on_features=on_features,
         devices=chosen,
+        epochs=epochs,
         precision=precision,
         augment_on=augment_on,
         resident=resident,

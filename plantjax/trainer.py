@@ -49,7 +49,7 @@ class Trainer:
             optim.Schedule(
                 settings.schedule,
                 self.train_feed.order.steps,
-                config.train.epochs,
+                plan.epochs,
                 settings.warmup_epochs,
                 settings.decay_epochs,
                 settings.decay_factor,

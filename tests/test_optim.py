@@ -95,4 +95,4 @@ def test_the_selecting_metric_is_a_choice(metric, best):
     scores = [(0.9, 0.1, 3), (0.9, 0.1, 2), (0.5, 0.8, 4), (0.5, 0.1, 1)]
     epochs = [{"val": dict(zip(Classify.metric_signs, row, strict=True))} for row in scores]
     config = values.resolve({"train": {"select_by": metric}})
-    assert History(config, Classify("ab"), Stopwatch(), epochs).best_epochs(1) == [best]
+    assert History(config, Classify("ab"), 4, Stopwatch(), epochs).best_epochs(1) == [best]

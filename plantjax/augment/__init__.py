@@ -88,7 +88,10 @@ class Augmenter:
 
     def _augment(self, key: jax.Array, canvas: jax.Array, extent: jax.Array) -> jax.Array:
         window = self._window(key, extent)
-        image = resampling.resample(canvas, window, self.preprocessing.image_size) / 255
+        image = resampling.resample(canvas, window, self.preprocessing.image_size)
+        if self.keeps_whole_photo:  # A black frame on every image would be missed in prediction.
+            image = resampling.filled(image, canvas, window)
+        image /= 255
         changes = self._stage("colour", key)
         if changes and self.strengths.get(CLAMP):
             lots = [jax.random.uniform(_own(key, f"{name} order")) for name in changes]

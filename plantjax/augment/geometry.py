@@ -49,7 +49,7 @@ def vertical_flip(key: jax.Array, strength: float, window: Window) -> Window:
 
 
 def rotation(key: jax.Array, strength: float, window: Window) -> Window:
-    """Turns by up to this many degrees either way; beyond the photo is black."""
+    """Turns by up to this many degrees either way."""
     angle = jnp.deg2rad(jax.random.uniform(key, minval=-strength, maxval=strength))
     return window._replace(angle=angle if window.angle is None else window.angle + angle)
 

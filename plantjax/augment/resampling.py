@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from plantjax.augment.geometry import Window
 from plantjax.preprocessing import IGNORED
 
+_EDGE_SAMPLES = 32
 _stored = jax.lax.optimization_barrier  # Or XLA computes it again for each tap that follows.
 
 
@@ -26,6 +27,17 @@ def resample_mask(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     y, x = jnp.clip(jnp.floor(points), 0, window.extent[:, None, None] - 1).astype(jnp.int32)
     found = _take(canvas.reshape(-1), 0, y * canvas.shape[1] + x)
     return _transposed(jnp.where(_inside(points, window), found, IGNORED), window)
+
+
+def filled(image: jax.Array, canvas: jax.Array, window: Window) -> jax.Array:
+    """A resampled `image` [S, S, 3] with the mean colour of the photo's edge around it."""
+    last = window.extent - 1
+    along = jnp.linspace(jnp.zeros(2), last, _EDGE_SAMPLES).astype(jnp.int32)
+    (y, x), (bottom, right) = along.T, last.astype(jnp.int32)
+    edge = jnp.stack([canvas[0, x], canvas[bottom, x], canvas[y, 0], canvas[y, right]])
+    inside = _transposed(_inside(_sample_points(window, len(image))[0], window), window)
+    inside, colour = _stored((inside, edge.mean(axis=(0, 1))))
+    return _stored(jnp.where(inside[..., None], image, colour[None, None]))
 
 
 def _transposed(x: jax.Array, window: Window) -> jax.Array:

@@ -113,8 +113,11 @@ class Model:
     width: int = key(
         0, "Channels of the first stage of a U-Net, SegNet or `leaf_counter`; 0 keeps its own."
     )
-    depth: int = key(0, "How often `unet` halves the image; 0 keeps its own 4.", most=8)
+    depth: int = key(0, "How often a U-Net or a ResNet halves the image; 0 is 4 and 5.", most=8)
     freeze: str = key("none", "How many early stages keep their weights.", choices=FREEZES)
+    keep_statistics: bool = key(
+        False, "BatchNorm uses its pretrained statistics in trained layers too, not the batch's."
+    )
     normalisation: str = key(
         "imagenet",
         "Pixels are standardised, in [-1, 1] or in [0, 1]. Pretrained weights bring their own.",
@@ -128,6 +131,7 @@ class Model:
 @dataclasses.dataclass(frozen=True)
 class Train:
     epochs: int = key(90, "Passes over the training photos.", least=1)
+    least_steps: int = key(0, "With few photos, epochs are added to make this many steps.")
     batch_size: int = key(32, "Images per step, over all devices and hosts.", least=1)
     precision: str = key(
         "auto",

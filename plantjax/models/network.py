@@ -48,11 +48,12 @@ class Network:
         dtype: DTypeLike,
         kernels: Kernels = STOCK,
         freeze: str = "none",
+        keep_statistics: bool = False,
         **options: Any,
     ) -> None:
         """`options` go to the model: any of head, channels, width and depth that it takes."""
         _check_options(name, options)
-        self.kernels = kernels
+        self.kernels, self.options = kernels, options
         self._input_shape = 1, image_size, image_size, options.get("channels", 3)
         self._build = lambda key: MODELS[name](
             outputs=outputs,
@@ -73,6 +74,8 @@ class Network:
         prefixes = tuple(f"{_name(at)}." for at, part in nnx.iter_modules(model) if part in frozen)
         self.frozen = {name for name in self.shapes.by_name() if name.startswith(prefixes)}
         model.train()
+        if keep_statistics:
+            model.set_attributes(use_running_average=True, raise_if_not_found=False)
         for stage in frozen:
             stage.eval()  # BatchNorm then uses its stored statistics, and keeps them.
         self._training_graph, state = nnx.split(model)

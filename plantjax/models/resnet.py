@@ -7,6 +7,7 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
+from plantjax.errors import UserError
 from plantjax.models import layers
 from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 
@@ -54,6 +55,13 @@ class Stem(layers.ConvNorm):
         return self.pool(self.unpooled(x))
 
 
+def cut(depths: Sequence[int], halvings: int) -> Sequence[int]:
+    """The stages that halve the image no more than that often."""
+    if not 2 <= halvings <= 5:
+        raise UserError(f"A ResNet halves the image 2 to 5 times, not model.depth={halvings}.")
+    return depths[: halvings - 1]
+
+
 def encoder(
     design: Design, depths: Sequence[int], channels: int, dtype: DTypeLike, rngs: nnx.Rngs
 ) -> tuple[Stem, nnx.List[nnx.Sequential], list[int]]:
@@ -74,8 +82,6 @@ def encoder(
 
 
 class ResNet(Staged):
-    grid = Grid(first=0.5, spacing=32)
-
     def __init__(
         self,
         design: Design,
@@ -87,9 +93,11 @@ class ResNet(Staged):
         rngs: nnx.Rngs,
         head: HeadDesign = LINEAR,
         channels: int = 3,
+        depth: int = 5,
     ) -> None:
-        self.stem, self.stages, widths = encoder(design, depths, channels, dtype, rngs)
-        side = math.ceil(image_size / 32)
+        self.grid = Grid(first=0.5, spacing=2**depth)
+        self.stem, self.stages, widths = encoder(design, cut(depths, depth), channels, dtype, rngs)
+        side = math.ceil(image_size / 2**depth)
         self.head = Head(head, side, widths[-1], outputs, dtype=dtype, rngs=rngs)
 
     def backbone(self) -> list[nnx.Module]:

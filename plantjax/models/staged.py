@@ -1,7 +1,7 @@
 """A model as a backbone in stages and a head: what freezing and activation maps need to know."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
 class Staged(nnx.Module):
     """A model that needs more than the last features, such as a U-Net, overrides `__call__`."""
 
-    grid: ClassVar[Grid | None] = None  # None spreads the cells evenly.
+    grid: Grid | None = None  # None spreads the cells evenly.
     stages: nnx.List[Any]
     head: Any
 

@@ -69,11 +69,13 @@ class ResNetUNet(Staged):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
         width: int = 32,
+        depth: int = 5,
     ) -> None:
-        require_multiple(image_size, 32)
+        require_multiple(image_size, 2**depth)
+        depths = resnet.cut(depths, depth)
         self.stem, self.stages, (*skips, inputs) = resnet.encoder(design, depths, 3, dtype, rngs)
         self.decoder = nnx.List[Up]()
-        for skip, factor in zip(reversed(skips), (4, 2, 1, 1), strict=True):
+        for skip, factor in reversed(list(zip(skips, (1, 1, 2, 4), strict=False))):
             self.decoder.append(Up(inputs, skip, [factor * width], dtype, rngs))
             inputs = factor * width
         self.head = layers.Doubling(inputs, outputs, dtype=jnp.float32, rngs=rngs)
