@@ -90,7 +90,7 @@ def photos(settings: Settings, split: str) -> Dataset:
         "crop": v2.Resize(round(size / data["view_fraction"])),
         "squash": v2.Resize((size, size)),
         "crop_or_pad": v2.Identity(),
-    }[data["fit"]]
+    }[data["fit"].replace("auto", "crop")]
     view = [resize, v2.CenterCrop(size)]
     ten_crops = [resize, v2.ToImage(), v2.TenCrop(size), torch.stack]
     steps = {

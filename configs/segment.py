@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.augment.brightness = 0.2
     config.augment.contrast = 0.2
 
-    config.train.epochs = 8
+    config.train.epochs = 12
     config.train.least_steps = 200
     config.train.batch_size = 8
     config.optim.name = "adamw"

@@ -24,7 +24,7 @@ from plantjax.preprocessing import VIEWS, with_priors
 from plantjax.run_folder import RunFolder
 from plantjax.tasks import TASKS
 
-_VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
+_VIEWS_PER_DEVICE = 20  # Whole photos at any number of views, so one program serves them all.
 _PIXELS_PER_DEVICE = 40 * 224**2
 _DENSE_COST = 8  # A model with an output per pixel has about that many times the activations.
 
@@ -48,7 +48,7 @@ class Inference:
     ) -> None:
         """`epoch` is for a run that has not yet recorded its best."""
         manifest = folder.read_manifest()
-        config, epoch = manifest.config, epoch or folder.read_result()["best_epoch"]
+        config, best = manifest.config, epoch or folder.read_result()["best_epoch"]
         if config.model.name not in MODELS:
             raise UserError(
                 f"{folder.name} was trained with your own model {config.model.name!r}. A run "
@@ -59,11 +59,13 @@ class Inference:
             Inference(folder.segmenter(), devices, kernels) if manifest.segmenter else None
         )
         self._preprocessing, self._devices = manifest.preprocessing, devices
+        # A run's own scoring pads its batches, so that val and test share one program.
+        self._fills_batches = bool(epoch)
         self._test_views = config.data.test_views
         self._network = network = architecture.network(config, self.task, jnp.float32, kernels)
         self.has_maps = network.has_top
         self._weights = devices.replicate(
-            checkpoints.read_best(folder.checkpoints, epoch, network.shapes)
+            checkpoints.read_best(folder.checkpoints, best, network.shapes)
         )
         self._forward = step.jit(self._outputs_and_features, network, devices, donate=False)
         self._grad_cam = step.jit(network.grad_cam, network, devices, donate=False)
@@ -96,7 +98,8 @@ class Inference:
     def _batch_size(self, photos: int, views: int) -> int:
         pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.task.per_pixel else 1)
         fitting = max(min(_VIEWS_PER_DEVICE, _PIXELS_PER_DEVICE // pixels) // views, 1)
-        return self._devices.count * min(fitting, math.ceil(photos / self._devices.count))
+        needed = fitting if self._fills_batches else math.ceil(photos / self._devices.count)
+        return self._devices.count * min(fitting, needed)
 
     def _segmented(
         self, photos: Sequence[decode.Source]

@@ -3,9 +3,9 @@
 import shutil
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+import timm_reference
 from PIL import Image
 from sklearn import metrics
 from support import (
@@ -73,17 +73,15 @@ def test_losses_by_hand_and_for_empty_masks(scored):
     assert np.isfinite(jax.grad(lambda x: TASK.loss(x, scored[1]).sum())(scored[0])).all()
 
 
-def test_unpooling_by_hand_with_its_gradients():
-    x = jnp.float32([[1, 5, 2, 2], [3, 4, 2, 0]])[None, ..., None]  # The first of a tie wins.
-
+def test_unpooling_equals_pytorchs_with_ties_and_gradients():
     def through(x):
         pooled, winners = unpooling.pool(x)
-        return unpooling.unpool(pooled**2, winners)[0, ..., 0]
+        return unpooling.unpool(pooled**3, winners)
 
+    x, cotangent = timm_reference.pooling_inputs()
     y, pull_back = jax.vjp(through, x)
-    np.testing.assert_array_equal(y, [[0, 25, 4, 0], [0, 0, 0, 0]])
-    (gradient,) = pull_back(jnp.arange(8.0).reshape(2, 4))
-    np.testing.assert_array_equal(gradient[0, ..., 0], [[0, 10, 8, 0], [0, 0, 0, 0]])
+    expected = read_json(timm_reference.STORED)["unpooling"]
+    np.testing.assert_array_equal([y, *pull_back(cotangent)], expected)
 
 
 GEOMETRY = {"crop": 0.7, "horizontal_flip": 0.5, "vertical_flip": 0.5, "transpose": 0.5}

@@ -1,4 +1,4 @@
-"""Seeded weights under timm's names, and the logits that timm makes of them.
+"""Seeded weights under timm's names, the logits that timm makes of them, and PyTorch's unpooling.
 
 Run this file in a Python with timm to write timm_reference.json again.
 """
@@ -33,6 +33,11 @@ def tensor(name, shape):
     return np.asarray(rng.uniform(0.7, 1.4, shape) if is_scale else rng.normal(0, 0.1, shape), "f")
 
 
+def pooling_inputs():
+    """Images [B, H, W, C] with many ties, and a cotangent."""
+    return np.float32(np.random.default_rng(0).integers(-2, 3, (2, 2, 4, 6, 2)))
+
+
 def read(model):
     """The weights by timm's names, and timm's logits."""
     stored = json.loads(STORED.read_text())[model]
@@ -51,4 +56,9 @@ if __name__ == "__main__":
         model.load_state_dict({k: torch.from_numpy(tensor(k, s)) for k, s in shapes.items()})
         logits = model(torch.from_numpy(inputs()).permute(0, 3, 1, 2))
         found[name] = {"logits": logits.tolist(), "shapes": shapes}
+    x, cotangent = torch.from_numpy(pooling_inputs()).permute(0, 1, 4, 2, 3)
+    pooled, winners = torch.nn.functional.max_pool2d(x.requires_grad_(), 2, return_indices=True)
+    y = torch.nn.functional.max_unpool2d(pooled**3, winners, 2)
+    y.backward(cotangent)
+    found["unpooling"] = [part.permute(0, 2, 3, 1).tolist() for part in (y, x.grad)]
     STORED.write_text(json.dumps(found, separators=(",", ":")) + "\n")

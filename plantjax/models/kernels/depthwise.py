@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from plantjax.models.kernels.windows import framed, stored, taps
 
@@ -34,24 +35,33 @@ convolve.defvjp(_forward, _backward)
 
 
 def _by_kernel(padded: jax.Array, gradient: jax.Array, side: int) -> jax.Array:
-    """[R * R, C]. The sum over images is written out, so that no product is ever stored."""
-    sums = [
-        functools.reduce(jnp.add, (tap[i] * gradient[i] for i in range(len(gradient))))
-        for tap in _shifts(padded, side)
-    ]
-    # Rows outermost, so that all shifts of a row find it in the cache.
-    return jnp.stack([stored(total).sum(axis=(0, 1)) for total in sums])
+    """[R, R, C]. The sum over images is written out, so that no product is ever stored."""
+    across, sums = np.arange(side).reshape(1, -1, 1, 1), []
+    for row in taps(padded, 1, side, 1):
+        # A row's shifts along an axis of their own, so that one pass over memory serves them all.
+        shifts = taps(row[:, :, None], 3, side, 1)
+        products = (
+            gradient[i, :, None] * _chosen(across, [shift[i] for shift in shifts])
+            for i in range(len(gradient))
+        )
+        sums.append(stored(functools.reduce(jnp.add, products)).sum(axis=(0, 2)))
+    return jnp.stack(sums)
+
+
+def _chosen(position: np.ndarray, options: list[jax.Array]) -> jax.Array:
+    chosen, *others = options
+    for i, other in enumerate(others, 1):
+        chosen = jnp.where(position == i, other, chosen)
+    return chosen
 
 
 def _padded(x: jax.Array, side: int) -> jax.Array:
     return stored(framed(x, side // 2, [length + side - 1 for length in x.shape[1:3]]))
 
 
-def _shifts(padded: jax.Array, side: int) -> list[jax.Array]:
-    return [tap for row in taps(padded, 1, side, 1) for tap in taps(row, 2, side, 1)]
-
-
 def _filtered(padded: jax.Array, kernel: jax.Array) -> jax.Array:
     weights = stored(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))
-    terms = map(jnp.multiply, _shifts(padded, len(kernel)), weights)
+    side = len(kernel)
+    shifts = (tap for row in taps(padded, 1, side, 1) for tap in taps(row, 2, side, 1))
+    terms = map(jnp.multiply, shifts, weights)
     return stored(functools.reduce(jnp.add, terms))
