@@ -1,6 +1,7 @@
 """What each command does with its parsed arguments."""
 
 import argparse
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -55,52 +56,61 @@ def evaluate(args: argparse.Namespace) -> None:
 def predict(args: argparse.Namespace) -> None:
     trained, chosen = _run_and_photos(args)
     rows: Iterable[outputs.Row] = trained.stream(chosen, tile=args.tile)
-    header = ["file", *chosen.columns, *trained.columns, *(["mask"] if args.masks else []), "error"]
     if args.masks and not trained.mask_classes:
         raise UserError("--masks needs a segmenter's run, or a counter's that has a segmenter.")
+    if not (args.submission and trained.task.submits_by_directory):
+        _check_replaceable(args.out, trained, chosen.columns)
     curves = None
     if growth.MEASURES.keys() & trained.columns and not args.submission:
         curves = growth.curves(chosen.columns, args.plant_column, args.time_column)
-    if not (args.submission and trained.task.submits_by_directory):
-        _check_replaceable(args.out, trained, header)
-    if curves:
-        (plot,) = output_folder.claim(args.out.parent, [f"{args.out.stem}-growth.svg"])
-        rows = curves.watching(rows)
-    if args.masks:
-        paths = _claim(args.masks, ".png", trained, chosen)
-        rows = outputs.with_masks_saved(rows, paths, len(trained.mask_classes))
-    if args.submission:
-        submissions.write(args.out, trained.task, chosen, rows, trained.data_places)
-    else:
-        outputs.write_table(args.out, header, rows)
-    if curves and curves.points:
-        curves.save(plot)
-        console.say(f"Drew growth curves in {plot}.")
+    with contextlib.ExitStack() as claims:
+        if args.masks:
+            paths = claims.enter_context(_claimed(args.masks, ".png", trained, chosen))
+            rows = outputs.with_masks_saved(rows, paths, len(trained.mask_classes))
+        if curves:
+            name = f"{args.out.stem}-growth.svg"
+            (plot,) = claims.enter_context(output_folder.claimed(args.out.parent, [name]))
+            rows = curves.watching(rows)
+        if args.submission:
+            submissions.write(args.out, trained.task, chosen, rows, trained.data_places)
+        else:
+            outputs.write_table(args.out, _header(trained, chosen.columns, bool(args.masks)), rows)
+        if curves and curves.points:
+            curves.save(plot)
+            console.say(f"Drew growth curves in {plot}.")
 
 
 def explain(args: argparse.Namespace) -> None:
     trained, chosen = _run_and_photos(args)
-    rows, paths = trained.explain(chosen), _claim(args.out, explanations.SUFFIX, trained, chosen)
-    explanations.write(args.out, trained.columns, rows, paths)
+    rows = trained.explain(chosen)
+    with _claimed(args.out, explanations.SUFFIX, trained, chosen) as paths:
+        explanations.write(args.out, trained.columns, rows, paths)
 
 
 def _run_and_photos(args: argparse.Namespace) -> tuple[TrainedRun, Selection]:
     if bool(args.photos) == bool(args.split) or (args.data and not args.split):
         raise UserError("Give either photos and folders, or --split (with --data if it has moved).")
     trained = api.load(args.run, args.config)
-    return trained, trained.split(args.split, args.data) if args.split else trained.select(
-        args.photos
-    )
+    if args.split:
+        return trained, trained.split(args.split, args.data)
+    return trained, trained.select(args.photos)
 
 
-def _claim(folder: Path, suffix: str, trained: TrainedRun, chosen: Selection) -> list[Path]:
+def _claimed(
+    folder: Path, suffix: str, trained: TrainedRun, chosen: Selection
+) -> contextlib.AbstractContextManager[list[Path]]:
     """A file in `folder` for each photo."""
     photos = [source for source in chosen.sources if isinstance(source, Path)]
     names = output_folder.mirrored(photos, chosen.places, suffix)
-    return output_folder.claim(folder, names, [*chosen.places, *trained.data_places])
+    return output_folder.claimed(folder, names, [*chosen.places, *trained.data_places])
 
 
-def _check_replaceable(path: Path, trained: TrainedRun, *headers: list[str]) -> None:
-    usual = (["file", *trained.columns, *more, "error"] for more in ([], ["mask"]))
-    known = [*headers, *usual, trained.task.submission_columns]
-    outputs.check_replaceable(path, known, trained.result["val"])
+def _header(trained: TrainedRun, carried: Iterable[str], with_masks: bool) -> list[str]:
+    return ["file", *carried, *trained.columns, *["mask"] * with_masks, "error"]
+
+
+def _check_replaceable(path: Path, trained: TrainedRun, carried: Iterable[str] = ()) -> None:
+    tables = [_header(trained, own, masks) for own in (carried, ()) for masks in (False, True)]
+    outputs.check_replaceable(
+        path, [*tables, trained.task.submission_columns], trained.result["val"]
+    )

@@ -10,7 +10,8 @@ from plantjax.config.schema import Config, Data
 from plantjax.data import groups, photos, sources, split
 from plantjax.data.ancestry import Ancestry
 from plantjax.data.index import SPLITS, UNUSED, Index, Request, Sample
-from plantjax.data.masks import meaning, truth
+from plantjax.data.masks import deciding, truth
+from plantjax.data.masks.meaning import Meaning
 from plantjax.data.masks.truth import Truth
 from plantjax.data.photos import Photo
 from plantjax.naming import in_a_line, naturally_sorted
@@ -167,7 +168,7 @@ def read_index(config: Config) -> Index:
     )
 
 
-def hashed(index: Index, settings: Data, known: meaning.Meaning | None = None) -> Dataset:
+def hashed(index: Index, settings: Data, known: Meaning | None = None) -> Dataset:
     """Any masks have the `known` meaning, or the one that they and the `settings` point to."""
     paths = [index.root / sample.file for sample in index.samples]
     with photos.naming_all_bad(paths):
@@ -176,10 +177,13 @@ def hashed(index: Index, settings: Data, known: meaning.Meaning | None = None) -
     samples = [dataclasses.replace(sample, sha256=photo.sha256) for sample, photo in pairs]
     masks = None
     if index.has_masks:
-        surveys = truth.survey([index.root / sample.target for sample in samples])
+        surveys = truth.survey(
+            [index.root / sample.target for sample in samples],
+            known.is_smoothed_set if known else None,
+        )
         truth.check_sizes(found, surveys)
         kind = index.mask_kind if settings.mask_kind == "auto" else settings.mask_kind
-        known = known or meaning.decide(surveys, kind, settings.mask_classes, settings.mask_ignore)
+        known = known or deciding.decide(surveys, kind, settings.mask_classes, settings.mask_ignore)
         masks, index = (
             Truth(known, dict(zip(paths, surveys, strict=True))),
             index.noting(str(known)),

@@ -51,6 +51,6 @@ def write(
                 row = {**row, "picture": path.relative_to(folder).as_posix()}
             yield row
 
-    (table,) = output_folder.claim(folder, ["explanations.csv"])
     header = ["file", "picture", "truth", *columns, "peak_x", "peak_y", "error"]
-    outputs.write_table(table, header, saved())
+    with output_folder.claimed(folder, ["explanations.csv"]) as (table,):
+        outputs.write_table(table, header, saved())

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from plantjax import console
 from plantjax.data.sheet import column_key
 from plantjax.errors import UserError, suggestion
 from plantjax.naming import naturally_sorted
@@ -74,24 +75,35 @@ def curves(
     columns: Mapping[str, Sequence[str]], plant: str | None, time: str | None
 ) -> Curves | None:
     """From the named columns, or those with a usual title. None if there are none to be found."""
-    plant_title = _title(columns, plant, PLANT_COLUMNS)
-    time_title = _title(columns, time, TIME_COLUMNS)
-    if not (plant_title and time_title):
-        if plant or time:
-            raise UserError("Growth curves need a table, with --plant-column and --time-column.")
-        return None
-    times = [_time(cell, time_title) if cell else None for cell in columns[time_title]]
-    if len({type(found) for found in times if found is not None}) > 1:
-        raise UserError(f"The column {time_title} mixes numbers and dates. Use one or the other.")
-    return Curves(columns[plant_title], times, time_title)
+    plants, titles = _titles(columns, plant, PLANT_COLUMNS), _titles(columns, time, TIME_COLUMNS)
+    if (plant or time) and not (plants and titles):
+        raise UserError("Growth curves need a table, with --plant-column and --time-column.")
+    problems = []
+    for title in titles if plants else ():
+        try:
+            return Curves(columns[plants[0]], _times(columns[title], title), title)
+        except UserError as error:
+            if time:
+                raise
+            problems.append(error)
+    if problems:  # No plot was asked for by name, so the predictions go ahead.
+        console.say(f"Drawing no growth curves. {problems[0]}")
+    return None
 
 
-def _title(titles: Iterable[str], named: str | None, usual: Sequence[str]) -> str | None:
+def _titles(titles: Iterable[str], named: str | None, usual: Sequence[str]) -> list[str]:
     by_key = {column_key(title): title for title in titles}
     if named and by_key and column_key(named) not in by_key:
         raise UserError(f"The table has no column {named}. {suggestion(named, by_key.values())}")
     wanted = map(column_key, usual if named is None else [named])
-    return next((by_key[key] for key in wanted if key in by_key), None)
+    return [by_key[key] for key in wanted if key in by_key]
+
+
+def _times(cells: Sequence[str], title: str) -> list[float | datetime.datetime | None]:
+    times = [_time(cell, title) if cell else None for cell in cells]
+    if len({type(found) for found in times if found is not None}) > 1:
+        raise UserError(f"The column {title} mixes numbers and dates. Use one or the other.")
+    return times
 
 
 def _time(cell: str, title: str) -> float | datetime.datetime:
@@ -103,6 +115,5 @@ def _time(cell: str, title: str) -> float | datetime.datetime:
             return number
     raise UserError(
         f"The column {title} holds {cell!r}. Growth curves need numbers such as 2.5 or dates such "
-        "as 2027-03-01 14:00. Name another column with --time-column, or pass --time-column='' to "
-        "draw none."
+        "as 2027-03-01 14:00. Correct it, or name another column with --time-column."
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shutil
+from pathlib import Path
 
 from flax.traverse_util import flatten_dict
 
@@ -60,10 +61,12 @@ def keep_copy(segmenter: RunFolder, folder: RunFolder) -> None:
         raise UserError(f"{copy.name} holds another segmenter. Pass another --workdir.")
     best = checkpoints.best(segmenter.checkpoints, segmenter.read_result()["best_epoch"])
 
-    def left_out(parent: str, names: list[str]) -> list[str]:
-        return [n for n in names if n != best.name] if parent == str(best.parent) else []
+    def fill(to: Path) -> None:
+        shutil.copytree(best, to / best.relative_to(segmenter.path))
+        for path in segmenter.path.iterdir():
+            if path.is_file():
+                shutil.copyfile(path, to / path.name)
+        if segmenter.groups.is_dir():
+            shutil.copytree(segmenter.groups, to / segmenter.groups.name)
 
-    storage.build(
-        copy.path,
-        lambda to: shutil.copytree(segmenter.path, to, ignore=left_out, dirs_exist_ok=True),
-    )
+    storage.build(copy.path, fill)

@@ -68,6 +68,7 @@ class RunFolder:
         self.manifest = self.path / "config.json"
         self.split = self.path / "split.csv"
         self.ancestry = self.path / "ancestry.json"
+        self.groups = self.path / "groups"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.predictions = self.path / "predictions.csv"
@@ -150,9 +151,9 @@ class RunFolder:
             storage.write_json(self.ancestry, stored)
 
     def _kept(self, original: Path) -> str:
-        name = f"groups/{hashlib.sha256(original.read_bytes()).hexdigest()[:16]}{original.suffix}"
-        (self.path / name).parent.mkdir(exist_ok=True)
-        shutil.copyfile(original, self.path / name)
+        name = f"{hashlib.sha256(original.read_bytes()).hexdigest()[:16]}{original.suffix}"
+        self.groups.mkdir(exist_ok=True)
+        shutil.copyfile(original, self.groups / name)
         return name
 
     def read_ancestry(self, manifest: Manifest) -> Ancestry:
@@ -161,12 +162,11 @@ class RunFolder:
             return Ancestry()
         try:
             stored = json.loads(self.ancestry.read_bytes())
-            copies = self.path / "groups"
             return Ancestry(
                 frozenset((kind, name) for kind in _TIES for name in stored[kind]),
                 frozenset(stored["selected"]),
                 tuple(
-                    Grouping(source, copy and str(copies / Path(copy).name))
+                    Grouping(source, copy and str(self.groups / Path(copy).name))
                     for source, copy in stored["groupings"]
                 ),
             )

@@ -61,7 +61,8 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
             if len(given) > 1:
                 raise UserError(f"Give the table {path} alone, without other photos.")
             names, paths, columns = tables.listed_photos(path, file_column)
-            return Selection(names, paths, paths, columns=columns)
+            folders = {photo.parent for photo in paths if photo.exists()} - {path.parent.absolute()}
+            return Selection(names, paths, [path, *folders], columns=columns)
     found = [photo for source in given for photo in _expanded(source, has_masks)]
     return Selection(
         [str(photo) if isinstance(photo, Path) else "" for photo in found], found, places

@@ -43,9 +43,9 @@ def _write_by_directory(
     if folder.suffix.lower() == ".csv":
         raise UserError("This submission has a file for each directory. Give --out a folder.")
     names = list(dict.fromkeys(sheets))
-    paths = output_folder.claim(folder, [f"{name}.csv" for name in names], data)
-    by_sheet = collections.defaultdict(list)
-    for sheet, (name, *cells) in zip(sheets, rows, strict=True):
-        by_sheet[sheet].append([name, *(f" {cell}" for cell in cells)])
-    for name, path in zip(names, paths, strict=True):
-        csv_files.write(path, None, by_sheet[name])
+    with output_folder.claimed(folder, [f"{name}.csv" for name in names], data) as paths:
+        by_sheet = collections.defaultdict(list)
+        for sheet, (name, *cells) in zip(sheets, rows, strict=True):
+            by_sheet[sheet].append([name, *(f" {cell}" for cell in cells)])
+        for name, path in zip(names, paths, strict=True):
+            csv_files.write(path, None, by_sheet[name])

@@ -196,8 +196,11 @@ def test_a_tables_columns_are_carried_through_and_plotted(counter, tmp_path, cap
     assert "holds something else" in refusal(capsys, ["predict", counter, table, "--out", table])
     table.write_text(table.read_text().replace("2027-03-01", "01/03/2027"))
     predict = ["predict", counter, table, "--out", tmp_path / "q.csv"]
-    assert "holds '01/03/2027'" in refusal(capsys, predict)
-    run_cli(*predict, "--time-column=")
+    assert "holds '01/03/2027'" in refusal(capsys, [*predict, "--time-column=date"])
+    run_cli(*predict, "--masks", tmp_path / "masks")
+    assert "Drawing no growth curves" in capsys.readouterr().out
+    run_cli(*predict)
+    assert "taken for your data" in refusal(capsys, [*predict, "--masks", tmp_path / "images/m"])
     assert not (tmp_path / "q-growth.svg").exists()
 
 

@@ -70,3 +70,11 @@ def test_a_photo_without_its_mask_or_its_row_is_named(rosettes, tmp_path):
     (copy / "A1/A1.csv").write_text((copy / "A1/A1.csv").read_text().replace("plant002", "x"))
     with pytest.raises(UserError, match=r"A1\.csv needs one count.*\n  plant002_rgb\.png"):
         read_data(copy, COUNT)
+
+
+def test_only_a_column_of_counts_gives_counts(rosettes, tmp_path):
+    copy = shutil.copytree(rosettes, tmp_path / "copy")
+    wider = "file,day,count\n" + (copy / "A1/A1.csv").read_text().replace(", ", ",20,")
+    (copy / "A1/A1.csv").write_text(wider)
+    (copy / "A2/A2.csv").rename(copy / "A2/ages.csv").write_text("plant001_rgb.png,20\n")
+    assert targets(copy, COUNT) == targets(rosettes, COUNT)

@@ -97,7 +97,7 @@ def test_weights_come_by_name_from_the_hub_or_not_at_all(leaves, tmp_path, hub):
     (folder / "config.json").write_text(json.dumps(settings))
     output = output_of(hub[1](tmp_path / "run", *arguments))
     assert "Starting from timm/resnet18.a1_in1k, with a new head." in output
-    assert "features, computed once" in output
+    assert "features are computed once" in output
     assert read_json(tmp_path / "run/config.json")["preprocessing"].items() >= inputs.items()
 
 

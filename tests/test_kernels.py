@@ -51,7 +51,7 @@ def assert_equal_to_stock(operation, devices, tolerance, *arguments):
         ((63, 70), 3, 11, 4, 2, "winograd"),
         ((25, 28), 8, 5, 2, 2, "winograd"),
         ((25, 22), 4, 9, 1, 4, "winograd"),
-        ((23, 24), 16, 3, 1, 1, "winograd"),
+        ((23, 24), 16, 5, 1, 2, "winograd"),
         ((30, 29), 32, 6, 1, 0, "winograd"),
         ((31, 34), 3, 7, 2, 3, "direct"),
         ((15, 14), 32, 3, 2, 1, "direct"),

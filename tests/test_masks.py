@@ -32,6 +32,12 @@ def indexed(values, colours=COLOURS):
     return image
 
 
+def with_shades(plant):
+    """A quarter or three quarters at each corner of the outline, as when a mask is halved."""
+    corner = (plant != np.roll(plant, 1, 0)) & (plant != np.roll(plant, 1, 1))
+    return np.where(corner, np.where(plant, 191, 64), 255 * plant)
+
+
 def written(root, masks, suffix="png"):
     (root / "masks").mkdir(parents=True)
     for i, mask in enumerate(masks):
@@ -82,11 +88,17 @@ def test_every_form_gives_the_same_mask(tmp_path, leaves_by_plant, form):
         ("white as RGB", "jpg", 0),
         ("red", "jpg", 0.01),
         ("soft", "png", 0.003),
+        ("halved", "png", 0),
+        ("stray", "png", 0),
     ],
 )
 def test_ringing_and_soft_edges_are_rounded_away(tmp_path, leaves_by_plant, form, suffix, share):
     forms = FORMS | {
         "red": lambda labels, i: indexed(labels > 0, [[0, 0, 0], [255, 0, 0]]).convert("RGB"),
+        "halved": lambda labels, i: grey(with_shades(labels > 0)),
+        "stray": lambda labels, i: grey(
+            (labels > 0) * (255 - (np.arange(labels.size) % 47 == 0).reshape(labels.shape))
+        ),
         "soft": lambda labels, i: grey(255 * (labels > 0)).filter(ImageFilter.GaussianBlur(0.5)),
     }
     written(tmp_path, [forms[form](labels, 0) for labels in leaves_by_plant], suffix)
@@ -183,7 +195,7 @@ def test_counts_come_from_masks_with_a_value_per_leaf(tmp_path, leaves_by_plant,
 
 @pytest.mark.parametrize(
     ("form", "suffix", "message"),
-    [("0 and 255", "png", "one value for the whole plant"), ("a colour per leaf", "jpg", "JPEG")],
+    [("0 and 255", "png", "not one for each leaf"), ("a colour per leaf", "jpg", "JPEG")],
 )
 def test_masks_that_cannot_count_are_refused(tmp_path, leaves_by_plant, form, suffix, message):
     written(tmp_path, [FORMS[form](labels, 0) for labels in leaves_by_plant], suffix)
@@ -204,3 +216,41 @@ def test_a_table_names_masks_or_counts(tmp_path, leaves_by_plant):
     (tmp_path / "labels.csv").write_text("file,count\n0.png,4\n1.png,4.5\n2.png,-1\n")
     with pytest.raises(UserError, match=r"(?s)whole number.*1\.png: '4\.5'.*2\.png: '-1'"):
         read_data(tmp_path, COUNT)
+
+
+@pytest.mark.parametrize(
+    ("settings", "masks", "suffixes", "message"),
+    [
+        (
+            SEGMENT,
+            lambda labels, i: np.array([255, 0, 128])[field(i)],
+            ["png"],
+            "more than one way",
+        ),
+        (SEGMENT, lambda labels, i: labels > 0, ["png", "jpg"], "JPEG has erased"),
+        (COUNT, lambda labels, i: field(i), ["png"], "not one for each leaf"),
+        (COUNT, lambda labels, i: np.where(labels, labels - 1, 255), ["png"], "black background"),
+        (COUNT, lambda labels, i: with_shades(labels > 0), ["png"], "smoothed edges"),
+    ],
+)
+def test_masks_that_would_be_misread_are_refused(
+    tmp_path, leaves_by_plant, settings, masks, suffixes, message
+):
+    for suffix in suffixes:
+        written(
+            tmp_path / suffix,
+            [grey(masks(*pair[::-1])) for pair in enumerate(leaves_by_plant)],
+            suffix,
+        )
+    with pytest.raises(UserError, match=message):
+        read_data(tmp_path, settings)
+
+
+@pytest.mark.parametrize("column", ["count", "label"])
+def test_a_table_without_masks_still_gives_its_splits_and_groups(tmp_path, leaves_by_plant, column):
+    written(tmp_path, list(map(indexed, leaves_by_plant)))
+    rows = [f"{i}.png,{i % 3},{('train', 'val', 'test')[i // 4]},p{i // 2}" for i in range(12)]
+    (tmp_path / "labels.csv").write_text("\n".join([f"file,{column},split,group", *rows]))
+    masks, data = read_masks(tmp_path)
+    np.testing.assert_array_equal(masks, np.array(leaves_by_plant) > 0)
+    assert [(s.split, s.group) for s in data.samples[7:9]] == [("val", "p3"), ("test", "p4")]

@@ -208,6 +208,8 @@ def test_masks_never_replace_or_join_a_users_files(rosettes, segmenter, tmp_path
     for _ in range(2):
         run_cli(*predict, tmp_path / "m")
     assert {path.name for path in tmp_path.glob("m/*.png")} == {"a.png.png", "a.jpg.png", "b.png"}
+    write_photos(tmp_path / "m", ["b.png"])  # Corrected by hand.
+    assert "m/b.png exists" in refusal(capsys, [*predict, tmp_path / "m"])
     before = contents(write_photos(tmp_path / "truth", ["b.png"]))
     assert "plantjax did not write it" in refusal(capsys, [*predict, tmp_path / "truth"])
     assert contents(tmp_path / "truth") == before

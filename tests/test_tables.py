@@ -3,10 +3,10 @@ import collections
 import pytest
 from support import SHARED, needs_real_photos, read_data, write_photos
 
-from plantjax import UserError
+from plantjax import UserError, csv_files, dataset
 from plantjax.config import values
 from plantjax.data import groups, sources
-from plantjax.data.index import Request, csv_files, dataset
+from plantjax.data.index import Request
 
 EXPECTED = [("images/a.jpg", "001"), ("images/b 1.jpg", "NA"), ("images/é.png", "10")]
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from plantjax.augment import AUGMENTATIONS, CLAMP
-from plantjax.data.masks.meaning import KINDS
+from plantjax.data.masks.deciding import KINDS
 from plantjax.models import MODELS
 from plantjax.models.network import FREEZES
 from plantjax.models.staged import POOLINGS

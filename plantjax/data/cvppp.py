@@ -1,6 +1,8 @@
 """The CVPPP challenges' layout: DIR/A1/plant001_rgb.png, _fg.png, _label.png and A1.csv."""
 
 import collections
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +33,7 @@ def read(root: Path, request: Request) -> Index | None:
             masks = _beside(photos, "_fg.png") or _beside(photos, "_label.png")
             targets = [files.relative(mask, root) for mask in masks]
         else:
-            targets = _counts(directory, photos)
+            targets = _counts(directory, photos, request)
         if not targets:
             index.notes.append(f"Left out {directory}, which has no {request.kind}s.")
         for photo, target in zip(photos, targets, strict=False):
@@ -52,20 +54,31 @@ def _beside(photos: list[Path], ending: str) -> list[Path]:
     return [] if missing else paths
 
 
-def _counts(directory: Path, photos: list[Path]) -> list[str]:
-    tables = [path for path in directory.glob("[!.]*") if path.suffix.lower() == ".csv"]
-    named = [path for path in tables if path.stem.lower() == directory.name.lower()]
-    if named or len(tables) == 1:
-        return _from_table((named or tables)[0], photos)
+def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
+    names = rf"({re.escape(directory.name)}|A\d+)\.csv"  # The directory may have been renamed.
+    tables = [path for path in sorted(directory.iterdir()) if re.fullmatch(names, path.name, re.I)]
+    if len(tables) > 1:
+        raise UserError(f"{tables[0]} and {tables[1].name} could both hold the counts. Move one.")
+    if tables:
+        return _from_table(tables[0], photos, request.target_columns)
     if labels := _beside(photos, "_label.png"):
-        return list(map(str, truth.leaf_counts(labels, ())))
+        return list(map(str, truth.leaf_counts(labels, request.mask_ignore)))
     centres = (Mask.of(decode.read_bytes(path)) for path in _beside(photos, "_centers.png"))
     return [str(np.count_nonzero(mask.values)) for mask in centres]
 
 
-def _from_table(path: Path, photos: list[Path]) -> list[str]:
+def _from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) -> list[str]:
+    rows = sheet.read_rows(path)
+    pairs = [(row[0], row[1]) for row in rows]
+    if any(any(row[2:]) for row in rows):  # Not CVPPP's own two columns, so it needs a header.
+        table = sheet.read(path, sheet.FILE_COLUMNS)
+        titles = (
+            table.require(sheet.FILE_COLUMNS, "data.file_column"),
+            table.require(count_columns, "data.target_column"),
+        )
+        pairs = list(zip(*map(table.cells, titles), strict=True))
     counts = collections.defaultdict(set)
-    for name, count, *_ in sheet.read_rows(path):
+    for name, count in pairs:
         counts[loose_name(name)].add(count)
     found = [counts[loose_name(photo.name)] | counts[loose_name(photo.stem)] for photo in photos]
     if wrong := [photo.name for photo, own in zip(photos, found, strict=True) if len(own) != 1]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from plantjax.data import files, mask_folders, sheet
+from plantjax.data import cvppp, files, mask_folders, sheet
 from plantjax.data.index import Index, Request, Sample, split_named
 from plantjax.errors import UserError, listing
 from plantjax.naming import loose_name
@@ -20,25 +20,26 @@ def read(root: Path, request: Request) -> Index | None:
     if path is None:
         return None
     table, file_title = _opened(path, request.file_column)
-    is_about_something_else = not (request.table or table.find(request.target_columns))
-    if is_about_something_else and request.kind != "label" and mask_folders.has_masks(root):
-        return None
-    target_title = table.require(request.target_columns, "data.target_column")
-    names, targets = table.cells(file_title), table.cells(target_title)
-    splits = _splits(table, request.split_column)
-
-    subsets = _optional(table, "subset")
-    has_masks = request.kind == "mask" or (
-        request.kind == "count" and ("mask" in target_title.lower() or files.is_photo(targets[0]))
+    beside = _targets_beside(root, table, request)
+    target_title = "" if beside else table.require(request.target_columns, "data.target_column")
+    names, targets = table.cells(file_title), table.cells(target_title or file_title)
+    splits, subsets = _splits(table, request.split_column), _optional(table, "subset")
+    names_masks = (
+        not beside
+        and request.kind != "label"
+        and (request.kind == "mask" or "mask" in target_title.lower() or files.is_photo(targets[0]))
     )
     finder, mask_finder = (_Finder([path.parent, root], inner) for inner in ("images", "masks"))
+    found = {sample.file: sample.target for sample in beside.samples} if beside else {}
     first_rows: dict[str, int] = {}
     samples: dict[int, Sample] = {}
     problems = []
     for row, line in enumerate(table.lines):
         try:
             file, target = files.relative(finder.find(names[row]), root), targets[row]
-            if has_masks and target:
+            if beside:
+                target = found.get(file, "")
+            elif names_masks and target:
                 target = files.relative(mask_finder.find(target, besides=root / file), root)
         except LookupError as error:
             problems.append(f"line {line}: {error}")
@@ -46,14 +47,18 @@ def read(root: Path, request: Request) -> Index | None:
         sample = Sample(file, target, splits[row], subset=subsets[row])
         first = first_rows.setdefault(sample.file, row)
         if not sample.target:
-            problems.append(f"line {line}: {names[row]} has no {target_title}")
+            problems.append(f"line {line}: {names[row]} has no {target_title or request.kind}")
         elif samples.setdefault(first, sample) != sample:
             problems.append(f"line {line}: {names[row]} differs from line {table.lines[first]}")
     if problems:
         raise UserError(f"Correct or remove these rows of {path}:{listing(problems)}")
 
+    has_masks = beside.has_masks if beside else names_masks
+    what = "Masks" if has_masks else f"{request.kind.title()}s"
     notes = [
-        f"{'Mask' if has_masks else request.kind.title()}s are the column {target_title} of {path}."
+        f"Photos are those in {path}."
+        if beside
+        else f"{what} are the column {target_title} of {path}."
     ]
     masks = [sample.target for sample in samples.values()] if has_masks else []
     if unlisted := finder.count_unlisted(root, list(first_rows), masks):
@@ -61,8 +66,30 @@ def read(root: Path, request: Request) -> Index | None:
     columns = {
         title: [table.rows[row][i] for row in samples] for i, title in enumerate(table.header)
     }
+    mask_kind = beside.mask_kind if beside else "auto"
     groups = "group" if any(_optional(table, "group")) else ""
-    return Index(root, list(samples.values()), columns, notes, groups, has_masks=has_masks)
+    return Index(
+        root,
+        list(samples.values()),
+        columns,
+        notes,
+        groups,
+        has_masks=has_masks,
+        mask_kind=mask_kind,
+    )
+
+
+def _targets_beside(root: Path, table: sheet.Sheet, request: Request) -> Index | None:
+    """For a table that gives splits, groups or classes, while masks lie beside the photos."""
+    title = table.find(request.target_columns)
+    is_named = len(request.target_columns) == 1
+    # A column `label` may well hold classes.
+    is_vague = (
+        title and sheet.column_key(title) == "label" and not files.is_photo(table.cells(title)[0])
+    )
+    if request.kind == "label" or is_named or (title and not is_vague):
+        return None
+    return mask_folders.read(root, request) or cvppp.read(root, request)
 
 
 def listed_photos(

@@ -11,7 +11,16 @@ import numpy as np
 
 from plantjax.errors import UserError
 from plantjax.exhibits import Exhibit, Gallery, Scatter, Table
-from plantjax.tasks.task import Judged, Metrics, Objective, Problem, Sums, Task, stacked
+from plantjax.tasks.task import (
+    MASK_COLUMNS,
+    Judged,
+    Metrics,
+    Objective,
+    Problem,
+    Sums,
+    Task,
+    stacked,
+)
 
 _WORST_SHOWN = 16
 
@@ -22,7 +31,7 @@ class Count(Task):
     target_kind = "count"
     target_columns = (
         *("count", "counts", "leaf count", "leaves", "n leaves", "num leaves", "number of leaves"),
-        *("label", "mask", "mask path", "mask file"),
+        *MASK_COLUMNS,
     )
     metric_signs: ClassVar = {"mse": -1, "abs_dic": -1, "agreement": 1, "loss": -1}
     sees_whole_photo = keeps_whole_photo = submits_by_directory = True

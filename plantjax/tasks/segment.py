@@ -13,7 +13,17 @@ from PIL import Image
 from plantjax.errors import UserError
 from plantjax.exhibits import Exhibit, Masks, Table
 from plantjax.preprocessing import IGNORED, resized_mask
-from plantjax.tasks.task import Judged, Metrics, Objective, Problem, Sums, Task, ratio, summed
+from plantjax.tasks.task import (
+    MASK_COLUMNS,
+    Judged,
+    Metrics,
+    Objective,
+    Problem,
+    Sums,
+    Task,
+    ratio,
+    summed,
+)
 
 _WORST_SHOWN = 12
 _SHOWN_SIDE = 224
@@ -23,7 +33,7 @@ class Segment(Task):
     """Outputs are logits [B, S, S, K]; `at_size` makes one a mask, uint8 [H, W], like a target."""
 
     target_kind = "mask"
-    target_columns = ("mask", "masks", "mask path", "mask file", "label", "annotation")
+    target_columns = MASK_COLUMNS
     metric_signs: ClassVar = {"iou": 1, "dice": 1, "loss": -1}
     per_pixel = sees_whole_photo = True
 

@@ -18,6 +18,7 @@ from plantjax.exhibits import Exhibit
 Sums = dict[str, Any]  # Arrays that merge by addition, over batches and over devices.
 Metrics = dict[str, float]
 Objective = Callable[[jax.Array, jax.Array], jax.Array]  # Like `Task.loss`.
+MASK_COLUMNS = ("mask", "masks", "mask path", "mask file", "annotation", "label")
 LOSSES = ("dice", "cross_entropy", "both")
 
 

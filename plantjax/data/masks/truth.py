@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from plantjax.data import decode, photos
-from plantjax.data.masks import meaning
+from plantjax.data.masks import deciding
 from plantjax.data.masks.meaning import Meaning
 from plantjax.data.masks.values import Mask, Survey
 from plantjax.data.photos import Photo
 from plantjax.errors import UserError, listing
+
+_SPECKLED_SHARE = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +37,21 @@ class Truth:
         return self.meaning, [self.surveys[photo.path].sha256 for photo in of]
 
 
-def survey(paths: Sequence[Path]) -> list[Survey]:
-    return photos.for_each("reading masks", paths, lambda i: Survey.of(paths[i]))
+def survey(paths: Sequence[Path], is_smoothed_set: bool | None = None) -> list[Survey]:
+    """If that is not known, the set counts as smoothed where many bright masks have specks."""
+    found = photos.for_each(
+        "reading masks", paths, lambda i: Survey.of(paths[i], bool(is_smoothed_set))
+    )
+    is_bright = any(value > deciding.APART for one in found for value in one.counts)
+    return (
+        survey(paths, True)
+        if is_smoothed_set is None and is_bright and _are_speckled(found)
+        else found
+    )
+
+
+def _are_speckled(surveys: Sequence[Survey]) -> bool:
+    return sum(one.has_specks for one in surveys) > _SPECKLED_SHARE * len(surveys)
 
 
 def check_sizes(found: Sequence[Photo], surveys: Sequence[Survey]) -> None:
@@ -53,17 +68,20 @@ def check_sizes(found: Sequence[Photo], surveys: Sequence[Survey]) -> None:
 
 def leaf_counts(paths: Sequence[Path], ignore: Sequence[str]) -> list[int]:
     """From masks with a value for each leaf."""
-    surveys = survey(paths)
-    if smoothed := [str(found.path) for found in surveys if found.is_smoothed]:
+    surveys = survey(paths, False)
+    speckled = _are_speckled(surveys)
+    if smoothed := [str(s.path) for s in surveys if s.is_smoothed or (speckled and s.has_specks)]:
         raise UserError(
             "These masks are JPEG files or have smoothed edges, so their values do not count the "
             f"leaves. Save them as plain PNG, or give counts in a table:{listing(smoothed)}"
         )
-    reading = meaning.decide(surveys, "plant", (), ignore)
+    reading = deciding.decide(surveys, "plant", (), ignore)
     counts = [sum(reading.label(v) == 1 for v in reading.values_of(found)) for found in surveys]
-    if max(counts) < 2:
+    if not deciding.has_black_edges(reading, surveys):
+        raise UserError(f"The masks, such as {paths[0]}, need a black background to be counted.")
+    if max(counts) < 2 or deciding.are_scattered(reading, surveys):
         raise UserError(
-            f"The masks, such as {paths[0]}, have one value for the whole plant and not one for "
+            f"The masks, such as {paths[0]}, have a value per plant or class, not one for "
             "each leaf. Give the counts in labels.csv, with the columns file and count."
         )
     return counts

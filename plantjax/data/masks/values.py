@@ -13,6 +13,7 @@ from plantjax.data import decode
 
 COLOUR = 1 << 24  # Set in a value that is 0xRRGGBB. A grey colour is its grey level.
 _MANY = 16  # Values in one file, from which on it is checked for smoothed edges.
+_LEAST_SPECKS, _SPECK_PIXELS = 4, 4
 _FLAT = 24  # How far the levels of a flat patch may differ in a JPEG.
 
 Counts = dict[int, int]  # Pixels by value.
@@ -57,18 +58,40 @@ class Mask:
     def counts(self) -> Counts:
         return _counted(self.values)
 
-    def is_smoothed(self, counts: Counts) -> bool:
-        """Whether most of its values are only ringing, or shades along an edge."""
-        if self.is_lossy or self.palette is not None or len(counts) < _MANY:
+    def is_smoothed(self, counts: Counts, in_smoothed_set: bool) -> bool:
+        """Whether some of its values are only ringing, or shades along an edge."""
+        if self.is_lossy or self.palette is not None or len(counts) < 3:
             return self.is_lossy
-        return 3 * len(self.flat_counts(0)) < len(counts)
+        return in_smoothed_set or (
+            len(counts) >= _MANY and 2 * len(self._thin(counts)) > len(counts)
+        )
 
-    def flat_counts(self, tolerance: int = _FLAT) -> Counts:
-        """Of the centres of 3x3 patches that have about one value."""
+    def has_specks(self, counts: Counts) -> bool:
+        """Whether a value occurs only in specks, as a shade does. Now and then a leaf does too."""
+        if self.palette is not None or len(counts) < 3:
+            return False
+        from scipy import ndimage  # Slow to import.
+
+        pieces = ((v, ndimage.label(self.values == v)[1]) for v in self._thin(counts)[:_MANY])
+        return any(n >= _LEAST_SPECKS and counts[value] <= n * _SPECK_PIXELS for value, n in pieces)
+
+    def _thin(self, counts: Counts) -> list[int]:
+        """Values that nowhere fill a 3x3 patch."""
+        patches = self._patches()
+        centres = patches[:, 1:2, :, 1:2]
+        return sorted(
+            counts.keys() - _counted(centres[:, 0, :, 0][(patches == centres).all(axis=(1, 3))])
+        )
+
+    def _patches(self) -> np.ndarray:
         height, width = (side // 3 for side in self.values.shape)
-        patches = self.values[: 3 * height, : 3 * width].reshape(height, 3, width, 3)
+        return self.values[: 3 * height, : 3 * width].reshape(height, 3, width, 3)
+
+    def flat_counts(self) -> Counts:
+        """Of the 3x3 patches that have about one value, each taken for its centre's."""
+        patches = self._patches()
         spread = np.ptp(channels(patches), axis=(1, 3)).max(axis=-1)
-        return _counted(patches[:, 1, :, 1][spread <= tolerance])
+        return {v: 9 * n for v, n in _counted(patches[:, 1, :, 1][spread <= _FLAT]).items()}
 
 
 def _plain_values(image: Image.Image) -> np.ndarray:
@@ -104,14 +127,16 @@ class Survey:
     counts: Counts  # If it is smoothed, only of its flat patches.
     colours: dict[int, int]  # By index, for those in use in a palette image.
     is_smoothed: bool
+    has_specks: bool
+    in_smoothed_set: bool
     border: Counts
 
     @classmethod
-    def of(cls, path: Path) -> "Survey":
+    def of(cls, path: Path, in_smoothed_set: bool) -> "Survey":
         encoded = decode.read_bytes(path)
         mask = Mask.of(encoded)
         values, counts = mask.values, mask.counts()
-        is_smoothed = mask.is_smoothed(counts)
+        is_smoothed = mask.is_smoothed(counts, in_smoothed_set)
         return cls(
             path,
             hashlib.sha256(encoded).hexdigest(),
@@ -119,5 +144,7 @@ class Survey:
             mask.flat_counts() if is_smoothed else counts,
             {} if mask.palette is None else {i: int(mask.palette[i]) for i in counts},
             is_smoothed,
+            not is_smoothed and mask.has_specks(counts),
+            in_smoothed_set,
             _counted(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])),
         )

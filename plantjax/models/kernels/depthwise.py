@@ -36,16 +36,15 @@ convolve.defvjp(_forward, _backward)
 
 def _by_kernel(padded: jax.Array, gradient: jax.Array, side: int) -> jax.Array:
     """[R, R, C]. The sum over images is written out, so that no product is ever stored."""
-    across, sums = np.arange(side).reshape(1, -1, 1, 1), []
-    for row in taps(padded, 1, side, 1):
+    (batch, height, width, _), across = gradient.shape, np.arange(side).reshape(1, -1, 1, 1)
+
+    def product(i: int, y: int) -> jax.Array:
         # A row's shifts along an axis of their own, so that one pass over memory serves them all.
-        shifts = taps(row[:, :, None], 3, side, 1)
-        products = (
-            gradient[i, :, None] * _chosen(across, [shift[i] for shift in shifts])
-            for i in range(len(gradient))
-        )
-        sums.append(stored(functools.reduce(jnp.add, products)).sum(axis=(0, 2)))
-    return jnp.stack(sums)
+        shifts = [padded[i, y : y + height, None, x : x + width] for x in range(side)]
+        return gradient[i, :, None] * _chosen(across, shifts)
+
+    rows = (functools.reduce(jnp.add, (product(i, y) for i in range(batch))) for y in range(side))
+    return jnp.stack([stored(row).sum(axis=(0, 2)) for row in rows])
 
 
 def _chosen(position: np.ndarray, options: list[jax.Array]) -> jax.Array:

@@ -1,0 +1,177 @@
+"""Decides, once for a data set, what its masks mean; or says what is in doubt."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from plantjax.data.masks import values as mask_values
+from plantjax.data.masks.meaning import Meaning
+from plantjax.data.masks.values import COLOUR, Mask, Survey, text
+from plantjax.errors import UserError
+from plantjax.preprocessing import IGNORED
+
+KINDS = ("auto", "plant", "black_plant", "classes")
+APART = 48  # How far two levels of a smoothed mask must be to count as two.
+_TWO = ("background", "plant")
+_MOST_CLASSES = 32
+_FEW_VALUES = 6  # Up to here, values are more likely classes than leaves.
+_MASKS_SAMPLED = 12
+
+
+def decide(
+    surveys: Sequence[Survey], kind: str, named: Sequence[str], ignore: Sequence[str]
+) -> Meaning:
+    """`kind`, `named` and `ignore` are data.mask_kind, data.mask_classes and data.mask_ignore."""
+    ignored = {_value("data.mask_ignore", typed) for typed in ignore}
+    given = _given_classes(named)
+    levels = sorted({*given, *ignored}) if given else _levels(surveys)
+    by_index = _reads_indices(surveys) and all(value < COLOUR for value in {*given, *ignored})
+    reading = Meaning(
+        _TWO,
+        {text(value): IGNORED for value in ignored},
+        None,
+        by_index,
+        levels,
+        surveys[0].in_smoothed_set,
+    )
+
+    def with_classes(by_value: Mapping[int, str]) -> Meaning:
+        names = list(dict.fromkeys(by_value.values()))
+        labels = {text(value): names.index(name) for value, name in by_value.items()}
+        return dataclasses.replace(
+            reading,
+            classes=tuple(names),
+            levels=sorted({*by_value, *ignored}),
+            labels=labels | dict(reading.labels),
+        )
+
+    if given:
+        return with_classes(given)
+    erased = (s.path for s in surveys if s.is_smoothed and levels == [0] and set(s.counts) - {0})
+    if path := next(erased, None):
+        raise UserError(
+            f"{path} is all but black. If it held 0 and 1, JPEG has erased them; use PNG."
+        )
+    each = [set(reading.values_of(survey)) - ignored for survey in surveys]
+    found = sorted(set().union(*each))
+    if len(found) < 2:
+        raise UserError(
+            f"The masks, such as {surveys[0].path}, hold only the value {_listed(found)}. "
+            "JPEG erases masks of 0 and 1; save those as PNG."
+        )
+    if kind == "auto":
+        kind = _evident_kind(reading, surveys, each, found)
+    if kind == "classes" and len(found) <= _MOST_CLASSES:
+        return with_classes({value: text(value) for value in found})
+    if kind in ("plant", "black_plant") and 0 in found:
+        black = int(kind == "black_plant")
+        return dataclasses.replace(reading, labels={"0": black, **reading.labels}, other=1 - black)
+    raise UserError(
+        f"The masks hold the values {_listed(found)}, which can be read in more than one way. "
+        "Set one of:\n"
+        "  data.mask_kind=plant        0 is background and all else plant, as for labelled leaves\n"
+        "  data.mask_kind=black_plant  0 is plant and all else background\n"
+        "  data.mask_kind=classes      each value is a class, and the lowest the background\n"
+        f"  data.mask_classes=soil={text(found[0])},crop={text(found[1])}  names each value\n"
+        "data.mask_ignore names a value that marks unlabelled pixels."
+    )
+
+
+def _reads_indices(surveys: Sequence[Survey]) -> bool:
+    """Not where an editor has renumbered the palettes, or other files give the colours alone."""
+    colours = collections.defaultdict(set)
+    for survey in surveys:
+        for index, colour in survey.colours.items():
+            colours[index].add(colour)
+    plain = {value for survey in surveys if not survey.colours for value in survey.counts}
+    black_elsewhere = any(0 in found for found in colours.values()) and colours[0] != {0}
+    recoloured = any(len(found) > 1 for found in colours.values())
+    shown_plainly = (plain - set(colours)) & set().union(*colours.values())
+    return not (black_elsewhere or recoloured or shown_plainly)
+
+
+def _evident_kind(
+    reading: Meaning, surveys: Sequence[Survey], each: Sequence[set[int]], found: Sequence[int]
+) -> str:
+    """Empty where the masks leave doubt."""
+    if not has_black_edges(reading, surveys):  # Then the background may be white.
+        return ""
+    if len(found) == 2 or (set(found) == {0, 1, 255} and not any({1, 255} <= own for own in each)):
+        return "plant"
+    if 255 in found and 1 in found:  # The usual value for unlabelled pixels.
+        return ""
+    # Leaves are numbered in turn, so that a plant has all the values of any with fewer leaves.
+    by_size = sorted(each, key=len)
+    nested = [fewer <= more for fewer, more in itertools.pairwise(by_size)]
+    are_leaves = sum(nested) > 0.9 * len(nested) and len(by_size[0]) < len(found) - 2
+    if len(found) > _MOST_CLASSES or (len(found) > _FEW_VALUES and are_leaves):
+        return "plant"
+    return "classes" if len(found) <= _FEW_VALUES and are_scattered(reading, surveys) else ""
+
+
+def has_black_edges(reading: Meaning, surveys: Sequence[Survey]) -> bool:
+    """Whether 0 is at least half of what is labelled along the masks' edges."""
+    border = collections.Counter[int]()
+    for survey in surveys:
+        border.update(reading.values_of(survey, border=True))
+    return 2 * border[0] >= sum(n for value, n in border.items() if reading.label(value) != IGNORED)
+
+
+def are_scattered(reading: Meaning, surveys: Sequence[Survey]) -> bool:
+    """Whether a value usually covers several patches of one mask, as a class does and no leaf."""
+    from scipy import ndimage  # Slow to import.
+
+    patches = []
+    for survey in surveys[:: max(len(surveys) // _MASKS_SAMPLED, 1)]:
+        own = [value for value in reading.values_of(survey) if value]
+        labels = {text(value): i for i, value in enumerate(own, 1)} | dict(reading.labels)
+        numbered = dataclasses.replace(reading, labels=labels, other=0)
+        mask = numbered.apply(Mask.of(survey.path.read_bytes()))
+        for number in range(1, len(own) + 1):
+            sizes = np.bincount(ndimage.label(mask == number, np.ones((3, 3)))[0].ravel())[1:]
+            patches += [np.sum(sizes > sizes.sum() / 20)] if len(sizes) else []
+    return bool(patches) and np.median(patches) > 1
+
+
+def _levels(surveys: Sequence[Survey]) -> list[int]:
+    """The values around which the flat patches of smoothed masks gather."""
+    counts = collections.Counter[int]()
+    for survey in surveys:
+        counts.update(survey.counts if survey.is_smoothed else {})
+    values, pixels = np.array(counts.most_common(), int).reshape(-1, 2).T
+    rgb, levels = mask_values.channels(values), [0]
+    left = rgb.max(axis=1, initial=0) > APART
+    least = pixels[left].sum() / 100
+    while pixels[left].sum() > least:
+        commonest = left.argmax()
+        near = left & (np.abs(rgb - rgb[commonest]).max(axis=1) <= APART)
+        levels += [int(values[commonest])] if pixels[near].sum() > least else []
+        left &= ~near
+    return levels
+
+
+def _given_classes(named: Sequence[str]) -> dict[int, str]:
+    given = {}
+    for entry in named:
+        name, _, typed = (part.strip() for part in entry.rpartition("="))
+        given[_value("data.mask_classes", typed)] = name or typed
+    if named and (len(given) < len(named) or not 2 <= len(set(given.values())) <= _MOST_CLASSES):
+        raise UserError(
+            f"data.mask_classes needs 2 to {_MOST_CLASSES} classes and each value once, as in "
+            "soil=0,crop=1,weed=2."
+        )
+    return given
+
+
+def _value(key: str, typed: str) -> int:
+    if (value := mask_values.parsed(typed)) is None:
+        raise UserError(f"{key} takes values such as 255 or #00ff00, not {typed!r}.")
+    return value
+
+
+def _listed(values: Sequence[int]) -> str:
+    rest = f" and {len(values) - 12} more" if len(values) > 12 else ""
+    return ", ".join(map(text, values[:12])) + rest
