@@ -54,7 +54,7 @@ MODES = {
             "late-stages-16": Case(
                 "apple_scab_resnet34", 16, 256, _SCAB | {"model.freeze": 3}, held_out=48
             ),
-            "xception-16": Case("eden_xception", 16, 128, _XCEPTION, held_out=40),
+            "xception-16": Case("eden_xception", 16, 256, _XCEPTION, held_out=40),
             "eden-48": Case("eden_xception", 48, 240, _EDEN, held_out=48, random_weights=True),
             "beans-32": Case("beans_cnn", 32, 1024, _BEANS, held_out=128),
             "unet-8": Case("cvppp_unet", 8, 48, _SMALL, held_out=16),

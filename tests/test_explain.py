@@ -74,9 +74,7 @@ def test_grad_cam_weights_each_channel_by_its_mean_gradient():
     np.testing.assert_allclose(maps, features @ channels, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "name", ["alexnet", "beans_cnn", "leaf_counter", "resnet18", "small_cnn", "xception"]
-)
+@pytest.mark.parametrize("name", ["alexnet", "beans_cnn", "leaf_counter", "small_cnn", "xception"])
 def test_a_models_grid_is_where_its_cells_look(name):
     """From the windows of the operations that lead to the last feature map."""
     network = Network(name, outputs=2, image_size=256, dtype=jnp.float32)

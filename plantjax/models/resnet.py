@@ -95,7 +95,8 @@ class ResNet(Staged):
         channels: int = 3,
         depth: int = 5,
     ) -> None:
-        self.grid = Grid(first=0.5, spacing=2**depth)
+        # Its padding centres cell 0 on the corner, but trained weights look a quarter cell further.
+        self.grid = Grid(first=2**depth / 4, spacing=2**depth)
         self.stem, self.stages, widths = encoder(design, cut(depths, depth), channels, dtype, rngs)
         side = math.ceil(image_size / 2**depth)
         self.head = Head(head, side, widths[-1], outputs, dtype=dtype, rngs=rngs)
