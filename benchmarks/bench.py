@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from plantjax import dataset, hardware, origin, plan
+from plantjax import dataset, hardware, origin, plan, splitting
 from plantjax.arrays import Arrays
 from plantjax.config import values
 from plantjax.feed import Batch
@@ -22,7 +22,7 @@ def build(
     hardware.keep_freed_memory()
     machine = hardware.start()
     config = values.resolve(settings["config"], overrides)
-    data = dataset.read(config).with_new_split(config)
+    data = splitting.split_anew(dataset.read(config), config.data)
     planned = plan.make(config, data, platform or machine, origin.read(config.model))
     return Trainer(planned, Arrays(planned, data).for_steps())
 

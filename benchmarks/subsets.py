@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from plantjax import dataset
+from plantjax import dataset, splitting
 from plantjax.config import values
 from plantjax.data import rosettes as drawn
 
@@ -21,7 +21,7 @@ def make(
 ) -> Path:
     """Splits of `sizes`, with the classes taking turns. A split that is too small is repeated."""
     config = values.resolve({"data": {"path": source}})
-    data = dataset.read(config).with_new_split(config)
+    data = splitting.split_anew(dataset.read(config), config.data)
     classes = set(data.targets()["train"])
     for split, size in sizes.items():
         by_class = collections.defaultdict(list)

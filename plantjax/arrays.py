@@ -24,19 +24,19 @@ class Arrays:
     def for_steps(self) -> dict[str, cache.Arrays]:
         """By split. Test photos are only checked, so that none fails at the end."""
         with photos.naming_all_bad(self._data.paths):
-            photos.check([photo.path for photo in self._data.part_photos("test")])
+            if not self._plan.config.data.find_copies:  # That has decoded every photo already.
+                photos.check([photo.path for photo in self._photos("test")])
             if not self._plan.trains_on_features:
                 return {split: self.pixels(split) for split in ("train", "val")}
             features = Features(self._plan)
             return {
-                split: features.of(self._data.part_photos(split))
-                | {"targets": self._encoded(split)}
+                split: features.of(self._photos(split)) | {"targets": self._encoded(split)}
                 for split in ("train", "val")
             }
 
     def pixels(self, split: str) -> cache.Arrays:
         """`images` and `targets`, with `extents` for augmenting, and any segmenter's `priors`."""
-        plan, own, truth = self._plan, self._data.part_photos(split), self._data.masks
+        plan, own, truth = self._plan, self._photos(split), self._data.masks
         is_augmented = split == "train" and plan.augmenter.is_on
         if is_augmented and plan.canvas:
             arrays = cache.whole_photos(own, plan.canvas)
@@ -60,7 +60,10 @@ class Arrays:
         return arrays | {"targets": masks}
 
     def _encoded(self, split: str) -> np.ndarray:
-        return self._plan.task.encode(self._data.targets()[split])
+        return self._plan.task.encode([sample.target for sample in self._data.stored(split)])
+
+    def _photos(self, split: str) -> list[Photo]:
+        return self._data.photos_of(self._data.stored(split))
 
     def _priors(
         self, own: Sequence[Photo], shape: tuple[int, ...], sizes: Sequence[tuple[int, int]]

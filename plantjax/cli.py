@@ -1,8 +1,9 @@
 """The command line: parse, call, and turn a user's mistake into a message."""
 
 import argparse
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from plantjax.errors import UserError, suggestion
@@ -15,14 +16,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         from plantjax import commands  # After parsing, so that --help does not wait for JAX.
 
-        commands.run(args)
+        return commands.run(args) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Stopped. The same command resumes a run from its last checkpoint.", file=sys.stderr)
         return 130
-    return 0
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -31,13 +31,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "evaluate": _evaluate_parser(),
         "predict": _predict_parser(),
         "explain": _explain_parser(),
+        "compare": _compare_parser(),
+        "audit": _audit_parser(),
     }
     command = argv.pop(0) if argv and not argv[0].startswith("-") else "train"
     if command not in parsers:
         raise UserError(f"There is no command {command}. {suggestion(command, parsers)}")
     parser = parsers[command]
     parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
-    overrides = _take_overrides(argv) if command == "train" else {}
+    overrides = _take_overrides(argv) if command in ("train", "audit") else {}
     return parser.parse_intermixed_args(
         argv, argparse.Namespace(command=command, overrides=overrides)
     )
@@ -62,7 +64,9 @@ def _train_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "plantjax",
         usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
-        "       plantjax {evaluate,predict,explain} RUN ...",
+        "       plantjax --config CONFIG --sweep KEY=A,B [--seeds N] [--folds K] ...\n"
+        "       plantjax {evaluate,predict,explain,compare} RUN ...\n"
+        "       plantjax audit --config CONFIG [--config.KEY=VALUE ...] --out DIR",
         description="Train a plant-image model. The same command again resumes the run.",
         epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
         "docs/config.md lists them. Each other command has its own --help.",
@@ -70,11 +74,82 @@ def _train_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--config", required=True, help="a config file, or a shipped name: demo")
     parser.add_argument("--workdir", metavar="RUN", help="the run folder; by default under runs/")
+    sweep = parser.add_argument_group("sweeps")
+    sweep.add_argument(
+        "--sweep",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="values to try, or the name of a list in the config file; repeat it for a grid",
+    )
+    sweep.add_argument(
+        "--seeds", type=_at_least(1), default=0, metavar="N", help="runs per setting"
+    )
+    sweep.add_argument("--folds", type=_at_least(2), default=0, metavar="K", help="cross-validate")
+    sweep.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="KEY=A",
+        help="or a setting's name; by default the config unchanged",
+    )
+    sweep.add_argument("--shard", type=_shard, metavar="I/N", help="run every Nth trial, from I")
+    _add_metric(sweep)
     hosts = parser.add_argument_group("several hosts")
     hosts.add_argument("--distributed", action="store_true", help="join as Slurm or MPI says")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or: process 0's address,")
     hosts.add_argument("--processes", type=int, metavar="N", help="the number of processes,")
     hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's, from 0")
+    return parser
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"use a whole number, {least} or more, not {text}")
+        return int(text)
+
+    return number
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise argparse.ArgumentTypeError(f"use I/N, with I from 0 to N-1 or 1 to N, not {text}")
+    return int(match[1]), int(match[2])
+
+
+def _add_metric(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--metric", default="", help="what ranks the settings; by default the task's"
+    )
+
+
+def _compare_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "plantjax compare",
+        description="Say whether runs differ from the first by more than noise. Runs that differ "
+        "only in seed or fold are repeats of one setting.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="finished runs, or a sweep's folder")
+    parser.add_argument("--shared", action="store_true", help="score the photos that all runs have")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="write the tables and the page here"
+    )
+    _add_metric(parser)
+    return parser
+
+
+def _audit_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "plantjax audit",
+        usage="plantjax audit [--config CONFIG] --config.data.path=DIR --out DIR",
+        description="Look for duplicates, leaks, unreadable files and telling backgrounds.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", help="the config whose data and split to look at")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     return parser
 
 

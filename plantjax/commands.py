@@ -15,31 +15,66 @@ from plantjax import (
     hardware,
     output_folder,
     outputs,
+    scoring,
     storage,
     submissions,
 )
+from plantjax.audit import outputs as audits
 from plantjax.config import files, values
 from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
 from plantjax.selection import Selection
+from plantjax.studies import comparison, grid, records, summary, sweep
 from plantjax.trained import TrainedRun
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int | None:
+    """The exit status, where it is not 0."""
     hardware.keep_freed_memory()
     if args.cpu:
         hardware.ask_for_cpu()
-    commands = {"train": train, "evaluate": evaluate, "predict": predict, "explain": explain}
-    commands[args.command](args)
+    commands = (train, evaluate, predict, explain, compare, audit)
+    return {command.__name__: command for command in commands}[args.command](args)
 
 
-def train(args: argparse.Namespace) -> None:
+def train(args: argparse.Namespace) -> int | None:
     joining = (args.coordinator, args.processes, args.process_id)
-    if args.distributed or joining != (None, None, None):
+    joins = args.distributed or joining != (None, None, None)
+    if args.sweep or args.seeds or args.folds:
+        if joins:
+            raise UserError("A sweep spreads over hosts with --shard I/N, a trial on each.")
+        return _sweep(args)
+    if args.baseline or args.shard or args.metric:
+        raise UserError("--baseline, --shard and --metric need --sweep, --seeds or --folds.")
+    if joins:
         hardware.join_hosts(*joining)
     config = values.resolve(files.load_config(args.config), args.overrides)
     workdir = args.workdir or files.default_workdir(args.config, args.overrides)
     experiment.run(config, RunFolder(workdir))
+    return None
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    request = grid.Request(
+        args.config, args.overrides, args.sweep, args.seeds, args.folds, args.baseline
+    )
+    folder = Path(args.workdir or request.default_workdir()).expanduser()
+    compared = sweep.run(
+        request, folder, shard=args.shard or (0, 1), metric=args.metric, cpu=args.cpu
+    )
+    return int(any(row.statuses["failed"] for row in compared.rows))
+
+
+def compare(args: argparse.Namespace) -> None:
+    compared = comparison.compare(records.settings(args.runs), args.metric, shared=args.shared)
+    console.say(summary.text(compared))
+    if args.out:
+        summary.write(args.out, compared)
+
+
+def audit(args: argparse.Namespace) -> None:
+    loaded = files.load_config(args.config) if args.config else {}
+    audits.write(values.resolve(loaded, args.overrides), args.out)
 
 
 def evaluate(args: argparse.Namespace) -> None:
@@ -47,8 +82,7 @@ def evaluate(args: argparse.Namespace) -> None:
     if args.out:
         _check_replaceable(args.out, trained)
     scored = trained.score(args.data, args.split)
-    console.say(epoch_log.metrics_text(scored.metrics))
-    epoch_log.say_subsets(scored.by_subset(trained.task))
+    epoch_log.say_scores(scoring.results(trained.task, {args.split or "test": scored}))
     if args.out:
         storage.write_json(args.out, scored.metrics)
 

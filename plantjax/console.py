@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -9,6 +10,8 @@ from tqdm import tqdm
 
 _PLAIN_LINE_SECONDS = 30
 _muted = False
+# Its default lock is a semaphore between processes, which a sweep's ended worker would leak.
+tqdm.set_lock(threading.RLock())
 
 
 def mute() -> None:

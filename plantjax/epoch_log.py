@@ -3,10 +3,11 @@
 import contextlib
 import importlib.util
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from flax.traverse_util import flatten_dict
 
-from plantjax import console, devices
+from plantjax import console, devices, scoring
 from plantjax.config.schema import Train
 from plantjax.errors import UserError, listing
 from plantjax.history import History
@@ -22,7 +23,19 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 
-def say_subsets(subsets: Mapping[str, Mapping[str, float]]) -> None:
+def say_scores(result: Mapping[str, Any], mark: str = "") -> None:
+    """From `scoring.results`, or from the result of a run that has no intervals."""
+    if "intervals" not in result:
+        for name in filter(result.get, ("val", "test")):
+            console.say(f"{name}: {metrics_text(result[name])}{mark}")
+        return
+    for title, _, estimates in scoring.headlines(result):
+        told = ", ".join(f"{name} {estimate.text()}" for name, estimate in estimates.items())
+        console.say(f"{title}: {told or 'no photo is left'}{mark}")
+    _say_subsets(list(result["subsets"].values())[-1])
+
+
+def _say_subsets(subsets: Mapping[str, Mapping[str, float]]) -> None:
     lines = []
     for name, scores in subsets.items():
         metrics = {key: value for key, value in scores.items() if key != "images"}

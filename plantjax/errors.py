@@ -8,6 +8,10 @@ class UserError(Exception):
     """Names the file or key at fault and the remedy. The command line shows no traceback."""
 
 
+class Diverged(UserError):
+    """The loss has exploded. The same settings would end the same way."""
+
+
 def listing(lines: Sequence[str], limit: int = 10) -> str:
     """The first few `lines`, indented, to follow a colon in a message."""
     shown = list(lines[:limit])
@@ -16,7 +20,7 @@ def listing(lines: Sequence[str], limit: int = 10) -> str:
     return "".join(f"\n  {line}" for line in shown)
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: Exception | str) -> str:
     """Of a library's message, which can run to pages."""
     return str(error).strip().partition("\n")[0]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from plantjax import (
     pipeline,
     report,
     scoring,
+    splitting,
     storage,
     trainer,
 )
@@ -38,21 +40,19 @@ from plantjax.origin import Origin
 from plantjax.plan import Plan
 from plantjax.run_folder import Manifest, RunFolder
 
+Reader = Callable[[Config, Ancestry], Dataset]
 
-def run(config: Config, folder: RunFolder) -> dict[str, Any]:
+
+def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[str, Any]:
     """Trains in `folder`, resumes there, or returns the result that it already holds."""
     epoch_log.check_installed(config.train)
     stored = _manifest_to_resume(config, folder)
     if stored and folder.result.exists():
-        # With its data gone or in the cache, the same command can only mean the same data.
-        where = config.data.path or config.data.table or next(iter(config.data.folders), "")
-        is_here = os.path.exists(os.path.expanduser(where))
-        if is_here or config.data != stored.config.data:
-            _read_data(config, folder, folder.read_ancestry(stored))
+        _check_finished(config, folder, stored, read)
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return _announced(folder)
     try:
-        _train(config, folder, stored)
+        _train(config, folder, stored, read)
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -64,21 +64,44 @@ def run(config: Config, folder: RunFolder) -> dict[str, Any]:
     return _announced(folder)
 
 
-def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
+def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> None:
+    """Raises what `run` would raise before it compiles, and writes nothing to `folder`."""
+    epoch_log.check_installed(config.train)
+    stored = _manifest_to_resume(config, folder)
+    if stored and folder.result.exists():
+        _check_finished(config, folder, stored, read)
+        return
+    first = None if stored else pipeline.config_to_train(config)
+    if first:
+        check(first, folder.segmenter(), read)
+    origin = origins.read(config.model) if first else _origin(config, folder, stored)
+    plan, _ = _prepare(config, folder, origin, hardware.start(), read)
+    network = plan.network
+    plan.task.check_outputs(jax.eval_shape(network.infer, network.shapes, network.example()))
+
+
+def _check_finished(config: Config, folder: RunFolder, stored: Manifest, read: Reader) -> None:
+    # With its data gone or in the cache, the same command can only mean the same data.
+    where = config.data.path or config.data.table or next(iter(config.data.folders), "")
+    if os.path.exists(os.path.expanduser(where)) or config.data != stored.config.data:
+        _read_data(config, folder, folder.read_ancestry(stored), read)
+
+
+def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Reader) -> None:
     hardware.keep_freed_memory()
     machine = hardware.start()
     if not stored and (first := pipeline.config_to_train(config)):
-        _prepare(config, folder, origins.read(config.model), machine)  # Any mistake shows now.
+        check(config, folder, read)
         console.say(
             f"Training the segmenter first, for {first.train.epochs} epochs. "
             "Change it with --config.segmenter.KEY=VALUE."
         )
-        run(first, folder.segmenter())
+        run(first, folder.segmenter(), read)
         console.say("Training the counter.")
     stopwatch = Stopwatch()
     with stopwatch.timing("prepare"), devices.together():
         origin = _origin(config, folder, stored)
-        plan, data = _prepare(config, folder, origin, machine)
+        plan, data = _prepare(config, folder, origin, machine, read)
         _introduce(plan, data, folder)
         steps = trainer.Trainer(plan, Arrays(plan, data).for_steps())
     history = History(config, plan.task, plan.epochs, stopwatch)
@@ -94,9 +117,9 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None) -> None:
 
 
 def _prepare(
-    config: Config, folder: RunFolder, origin: Origin, machine: hardware.Platform
+    config: Config, folder: RunFolder, origin: Origin, machine: hardware.Platform, read: Reader
 ) -> tuple[Plan, Dataset]:
-    data = _read_data(config, folder, origin.ancestry)
+    data = _read_data(config, folder, origin.ancestry, read)
     return planning.make(config, data, machine, origin), data
 
 
@@ -123,8 +146,8 @@ def _origin(config: Config, folder: RunFolder, stored: Manifest | None) -> Origi
     )
 
 
-def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry) -> Dataset:
-    data = dataset.read(config, ancestry)
+def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry, read: Reader) -> Dataset:
+    data = read(config, ancestry)
     is_folder = os.path.isdir(config.data.path) and not config.data.folders
     places = [Path(config.data.path)] if is_folder else data.index.places
     if any(folder.path.resolve().is_relative_to(place.resolve()) for place in places):
@@ -133,7 +156,7 @@ def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry) -> Dataset
             "Pass a --workdir elsewhere."
         )
     if not folder.split.exists() and not folder.checkpoints.exists():
-        return data.with_new_split(config)
+        return splitting.split_anew(data, config.data)
     samples = folder.read_split()
     _refuse(folder, "data", data.changes_since(samples))
     return data.with_samples(samples)
@@ -156,7 +179,7 @@ def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
     )
     if plan.task.classes:
         console.say(f"Classes: {in_a_line(plan.task.classes)}")
-    for note in (*data.notes(), *plan.notes, f"Run folder: {folder.name}"):
+    for note in (*splitting.notes(data), *plan.notes, f"Run folder: {folder.name}"):
         console.say(note)
 
 
@@ -182,8 +205,8 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         inference = Inference(folder, plan.devices, plan.network.kernels, best_epoch)
         scored = {
             name: scoring.score(inference, data, samples, name, with_maps=True)
-            for name in ("val", "test")
-            if (samples := data.part(name))
+            for name in data.parts
+            if name != "train" and (samples := data.part(name))
         }
     if not devices.is_leader():
         return
@@ -191,10 +214,11 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
     task = plan.task.at_temperature(temperature)
     rows = [row for part in scored.values() for row in part.rows(task)]
     csv_files.write_records(folder.predictions, list(rows[0]), rows)
+    memory = jax.local_devices()[0].memory_stats() or {}
     result = {
-        "val": scored["val"].metrics,
-        "test": scored["test"].metrics if "test" in scored else {},
-        "subsets": {name: part.by_subset(task) for name, part in scored.items()},
+        "val": {},
+        "test": {},
+        **scoring.results(task, scored),
         "best_epoch": best_epoch,
         "epochs": len(history.epochs),
         "stopped_early": len(history.epochs) < plan.epochs,
@@ -202,7 +226,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         "images_per_second": round(history.images_per_second(), 2),
         "parameters": plan.network.parameter_count(),
         "devices": manifests.devices(plan),
-        "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
+        "peak_device_bytes": memory.get("peak_bytes_in_use"),
         "data_root": str(data.index.root),
         "generated_data": data.index.generated,
     }
@@ -216,10 +240,7 @@ def _announced(folder: RunFolder) -> dict[str, Any]:
     if result.get("stopped_early"):
         console.say("Stopped early: validation no longer improved.")
     console.say(f"Best epoch by validation: {result['best_epoch']} of {result['epochs']}")
-    for name in ("val", "test"):
-        if result[name]:
-            console.say(f"{name}: {epoch_log.metrics_text(result[name])}{mark}")
-    epoch_log.say_subsets(result.get("subsets", {}).get("test", {}))
+    epoch_log.say_scores(result, mark)
     console.say(
         f"{result['images_per_second']:,.1f} images/s in training, "
         f"{console.duration(result['seconds']['total'])} in all"

@@ -16,7 +16,10 @@ Batch = dict[str, Any]
 
 
 class Feed:
-    """`arrays` have a row per photo. `on_host(batch, step)` may change a streamed batch."""
+    """`arrays` have a row per photo, and `order` counts through those `among` them, or all.
+
+    `on_host(batch, step)` may change a streamed batch.
+    """
 
     def __init__(
         self,
@@ -25,18 +28,24 @@ class Feed:
         devices: Devices,
         *,
         resident: bool,
+        among: np.ndarray | None = None,
         on_host: Callable[[Batch, int], Batch] | None = None,
     ) -> None:
         self.order = order
         # Replicated, so that every device finds any row without asking another.
         self.resident: Batch = devices.replicate(dict(arrays)) if resident else {}
         self._streamed = {} if resident else dict(arrays)
-        self._devices = devices
+        self._devices, self._among = devices, among
         self._on_host = on_host
 
-    def load(self, step: int) -> Batch:
+    def rows(self, step: int) -> Batch:
+        """This process's part of the order at `step`, with `rows` as those of the arrays."""
         own = self._devices.own_rows(self.order.batch_size)
-        batch = gather(self._streamed, {name: rows[own] for name, rows in self.order(step).items()})
+        batch = {name: rows[own] for name, rows in self.order(step).items()}
+        return batch if self._among is None else batch | {"rows": self._among[batch["rows"]]}
+
+    def load(self, step: int) -> Batch:
+        batch = gather(self._streamed, self.rows(step))
         if self._on_host:
             batch = self._on_host(batch, step)
         return self._devices.shard(batch)

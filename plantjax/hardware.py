@@ -9,6 +9,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 
 import jax
 import numpy as np
@@ -111,6 +112,11 @@ def keep_freed_memory() -> None:
 
 def ask_for_cpu() -> None:
     jax.config.update("jax_platforms", "cpu")
+
+
+def ask_for_gpus(places: Iterable[int]) -> None:
+    """By their places among the visible ones. It must come before JAX starts."""
+    jax.config.update("jax_cuda_visible_devices", ",".join(map(str, places)))
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -58,6 +58,7 @@ def unseen(folder: RunFolder, manifest: Manifest, data: Location) -> Dataset:
             f"The masks in {os.fspath(data)} have other classes than the run's:"
             f"{listing(manifest.classes)}"
         )
+    found = dataset.with_look_alikes(found, config.data)
     index, trained = found.index, ancestry.trained_files(found.index)
     if index.kind == "label" and (config.data.classes or config.data.folders):
         index = index.of_classes({s.target for s in index.samples} & set(manifest.classes))

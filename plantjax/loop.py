@@ -9,12 +9,14 @@ from collections.abc import Iterator
 import jax
 
 from plantjax import checkpoints, console, epoch_log
-from plantjax.errors import UserError
+from plantjax.errors import Diverged
 from plantjax.feed import Batch
 from plantjax.history import History
 from plantjax.run_folder import RunFolder
 from plantjax.step import State
 from plantjax.trainer import Trainer
+
+_EXPLODED = 1e6  # Every task's objective starts near 1.
 
 
 def fit(trainer: Trainer, folder: RunFolder, history: History) -> None:
@@ -41,6 +43,7 @@ class _Loop:
         self._config = trainer.plan.config
         self._order = trainer.train_feed.order
         self._step = int(state.step)
+        self._last_loss: jax.Array | float = 0
 
     def run(self, folder: RunFolder) -> None:
         settings, order, epochs = self._config.train, self._order, self._history.planned_epochs
@@ -75,6 +78,7 @@ class _Loop:
                 self._step += 1
                 # Waiting for an earlier step bounds the queue, and never leaves the device idle.
                 in_flight.append(loss)
+                self._last_loss = loss
                 if len(in_flight) > self._trainer.plan.platform.steps_in_flight:
                     in_flight.popleft().block_until_ready()
                 bar.advance(self._order.batch_size)
@@ -89,10 +93,12 @@ class _Loop:
         with history.stopwatch.timing("validate"):
             train = history.task.metrics(jax.device_get(self._state.sums))
             val = history.task.metrics(trainer.validate(self._state))
-        if not math.isfinite(train["loss"] + val["loss"]):
+        is_finite = math.isfinite(train["loss"] + val["loss"])
+        if not is_finite or float(self._last_loss) > _EXPLODED:
             self._writer.save_best()
-            raise UserError(
-                f"The loss stopped being finite in epoch {epoch}. Start a new run with "
+            raise Diverged(
+                f"The loss {'exploded' if is_finite else 'stopped being finite'} in epoch {epoch}. "
+                "Start a new run with "
                 f"optim.learning_rate below {self._config.optim.learning_rate}, or with "
                 "optim.warmup_epochs, in another --workdir."
                 + (" The best weights so far stay in checkpoints/." if history.epochs else "")

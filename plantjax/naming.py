@@ -5,14 +5,14 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 
-def _natural_key(name: str) -> tuple[list[int | str], str]:
+def natural_key(name: str) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def naturally_sorted(names: Iterable[str]) -> list[str]:
     """Sorted with numbers as numbers: c_2 before c_10."""
-    return sorted(names, key=_natural_key)
+    return sorted(names, key=natural_key)
 
 
 def in_a_line(names: Sequence[str], limit: int = 5) -> str:

@@ -1,6 +1,5 @@
 """A counter's segmenter: an earlier run, or a config to train first on the same data."""
 
-import dataclasses
 import os
 import shutil
 from pathlib import Path
@@ -14,7 +13,10 @@ from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
 from plantjax.tasks import TASKS
 
-_SPLIT_KEYS = ("val_fraction", "test_fraction", "val_per_class", "test_per_class", "split_seed")
+_SPLIT_KEYS = (
+    *("val_fraction", "test_fraction", "val_per_class", "test_per_class"),
+    *("split_seed", "folds", "fold", "find_copies"),
+)
 _SHARED = {
     "seed",
     *(f"data.{name}" for name in (*_SPLIT_KEYS, "mask_kind", "mask_classes", "mask_ignore")),
@@ -36,7 +38,7 @@ def config_to_train(config: Config) -> Config | None:
         and name.removesuffix(".py") not in files.shipped()
     ):
         raise UserError(f"model.segmenter={name} is neither a run folder nor a config.")
-    keys, own = schema.keys(), flatten_dict(dataclasses.asdict(config), sep=".")
+    keys, own = schema.keys(), values.flat(config)
     shared = {
         key: own[key]
         for key in keys

@@ -7,6 +7,7 @@ import statistics
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from plantjax import architecture, devices
 from plantjax.augment import Augmenter
@@ -32,6 +33,7 @@ class Plan:
     network: Network
     augmenter: Augmenter
     canvas: Canvas | None  # None where training takes the views that validation does.
+    train_rows: np.ndarray  # int32: which rows of the training arrays are trained on.
     origin: Origin
     pretrained: Arrays  # What of the origin fits the network.
     trains_on_features: bool
@@ -74,17 +76,17 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
         ),
     )
 
-    canvas = None
+    canvas, stored = None, dataset.stored("train")
     train_bytes = val_bytes = data.image_size**2 * 3
     if augmenter.is_on and preprocessing.scales:
-        canvas = Canvas.around(dataset.part_photos("train"), preprocessing, augmenter.smallest_area)
+        canvas = Canvas.around(dataset.photos_of(stored), preprocessing, augmenter.smallest_area)
         train_bytes = math.prod(canvas.shape)
     planes = 3 + task.per_pixel + bool(config.model.segmenter)
     train_bytes, val_bytes = (size * planes // 3 for size in (train_bytes, val_bytes))
     if on_features:
         features = jax.eval_shape(network.condensed, network.shapes, network.example())
         train_bytes = val_bytes = features.size * features.dtype.itemsize
-    data_bytes = len(dataset.part("train")) * train_bytes + len(dataset.part("val")) * val_bytes
+    data_bytes = len(stored) * train_bytes + len(dataset.part("val")) * val_bytes
     augment_on, resident = _data_path(config, platform, data_bytes)
 
     steps = math.ceil(len(dataset.part("train")) / batch_size)
@@ -111,6 +113,7 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
         network=network,
         augmenter=augmenter,
         canvas=canvas,
+        train_rows=np.flatnonzero([s.split == "train" for s in stored]).astype(np.int32),
         origin=origin,
         pretrained=pretrained,
         trains_on_features=on_features,

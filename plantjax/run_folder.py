@@ -31,6 +31,8 @@ _SPLIT_COLUMNS = (
     "given_split",
     "subset",
     "target_sha256",
+    "alike",
+    "leak",
 )
 _TIES = ("group", "content")
 _SEGMENTER = "segmenter"
@@ -180,6 +182,12 @@ class RunFolder:
     def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
         with storage.replacing(self.metrics) as file:
             file.writelines(json.dumps(epoch) + "\n" for epoch in epochs)
+
+    def read_predictions(self) -> list[dict[str, str]]:
+        try:
+            return csv_files.read_records(self.predictions)
+        except (OSError, AttributeError) as error:
+            raise _damaged(self.predictions) from error
 
     def read_result(self) -> dict[str, Any]:
         if not self.result.exists():

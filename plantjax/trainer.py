@@ -20,18 +20,18 @@ class Trainer:
     def __init__(self, plan: Plan, arrays: dict[str, cache.Arrays]) -> None:
         config, devices, settings = plan.config, plan.devices, plan.config.optim
         self.plan = plan
-        rows = {name: len(part["targets"]) for name, part in arrays.items()}
         on_host = plan.augmenter.is_on and plan.augment_on == "host"
         self.train_feed = Feed(
             arrays["train"],
-            Shuffled(rows["train"], config.train.batch_size, config.seed),
+            Shuffled(len(plan.train_rows), config.train.batch_size, config.seed),
             devices,
             resident=plan.resident,
+            among=plan.train_rows,
             on_host=step.host_augmentation(plan.augmenter, config.seed) if on_host else None,
         )
         self.val_feed = Feed(
             arrays["val"],
-            InOrder(rows["val"], config.train.batch_size),
+            InOrder(len(arrays["val"]["targets"]), config.train.batch_size),
             devices,
             resident=plan.resident,
         )

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from plantjax import checkpoints, cli, dataset, hardware, origin, plan, trainer
+from plantjax import checkpoints, cli, dataset, hardware, origin, plan, splitting, trainer
 from plantjax.arrays import Arrays
 from plantjax.augment import AUGMENTATIONS
 from plantjax.config import files, values
@@ -92,12 +92,12 @@ def tiny_config(data, overrides=None):
 def read_data(path, overrides=None):
     """The data as a run with default settings would split it."""
     config = values.resolve({}, {"data.path": str(path)} | (overrides or {}))
-    return dataset.read(config).with_new_split(config)
+    return splitting.split_anew(dataset.read(config), config.data)
 
 
 def make_trainer(data, overrides=None, platform=hardware.CPU, segmenter=None):
     config = tiny_config(data, overrides)
-    photos = dataset.read(config).with_new_split(config)
+    photos = splitting.split_anew(dataset.read(config), config.data)
     start = origin.read(config.model)
     start = start.with_segmenter(RunFolder(segmenter)) if segmenter else start
     planned = plan.make(config, photos, platform, start)
@@ -134,6 +134,18 @@ def write_photos(root, names, size=(24, 24)):
         rng = np.random.default_rng(zlib.crc32(name.encode()))
         Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).save(path)
     return root
+
+
+def write_series(paths, camera=0):
+    """Frames of a leaf that grows and turns over one patch of soil, with a sensor's noise."""
+    rng = np.random.default_rng(camera)
+    soil = Image.fromarray(rng.integers(40, 120, (20, 20, 3), np.uint8)).resize((80, 80))
+    for time, path in zip(np.linspace(0, 1, len(paths)), paths, strict=True):
+        frame, tip = soil.copy(), (12 + 26 * time) * np.exp(1j * (camera + 2 * time))
+        ImageDraw.Draw(frame).line([40, 40, 40 + tip.real, 40 + tip.imag], "lime", 9)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        noisy = np.asarray(frame) + rng.normal(0, 3, (80, 80, 3))
+        Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(path)
 
 
 def read_json(path):

@@ -59,7 +59,7 @@ def test_each_directory_gives_what_it_has(rosettes, tmp_path):
         "A1_label.png",
         "A2_fg.png",
     }
-    assert f"Left out {copy / 'A3'}, which has no masks." in data.notes()
+    assert f"Left out {copy / 'A3'}, which has no masks." in data.index.notes
 
 
 def test_a_photo_without_its_mask_or_its_row_is_named(rosettes, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from support import SHARED, needs_real_photos, read_data, run_tiny, write_photos
 
 import plantjax
-from plantjax import UserError, cli
+from plantjax import UserError, cli, splitting
 
 PHOTOS = [f"{name}/{i}.jpg" for name in ("rust", "scab, late") for i in range(10)]
 
@@ -44,17 +44,17 @@ def test_splits_inside_the_classes_are_kept(tmp_path):
 
 def test_doubtful_folders_and_splits_draw_a_note(tmp_path):
     write_photos(tmp_path / "deep", [f"{kind}/{p}" for kind in ("colour", "grey") for p in PHOTOS])
-    assert "one level down" in read_data(tmp_path / "deep").notes()[0]
+    assert "one level down" in read_data(tmp_path / "deep").index.notes[0]
     root = write_photos(tmp_path / "data", [f"train/{p}" for p in PHOTOS] + ["val/rust/a.jpg"])
     shutil.copytree(root / "val", root / "test")
-    notes = " ".join(read_data(root).notes())
+    notes = " ".join(splitting.notes(read_data(root)))
     assert "No val photo is of: scab, late" in notes
-    assert "1 of its held-out photos share" in notes
+    assert "it leaks: 1 of 1 test photos" in notes
 
 
 def test_photos_with_no_class_are_reported(tmp_path):
     data = read_data(write_photos(tmp_path, [f"train/{p}" for p in PHOTOS] + ["test/a.jpg"]))
-    assert any("Left out 1 photos" in note for note in data.notes())
+    assert any("Left out 1 photos" in note for note in data.index.notes)
     assert len(data.samples) == 20
 
 
@@ -102,6 +102,6 @@ def test_a_run_on_listed_folders_may_lie_beside_them(tmp_path, monkeypatch):
 def test_classes_can_be_chosen(leaves):
     data = read_data(leaves, {"data.classes": "rust,healthy"})
     assert {sample.target for sample in data.samples} == {"rust", "healthy"}
-    assert "Left out 38 photos of other classes." in data.notes()
+    assert "Left out 38 photos of other classes." in data.index.notes
     with pytest.raises(UserError, match="Did you mean healthy"):
         read_data(leaves, {"data.classes": "rust,helthy"})

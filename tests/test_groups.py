@@ -71,4 +71,4 @@ def test_the_real_leaf_map_gives_the_known_leaves():
     numbered = {file: leaf for file, leaf in known.items() if leaf in mapped}
     assert len(numbered) == 3658
     assert numbered.items() <= {Path(s.file).name: s.group for s in data.samples}.items()
-    assert not any("scores may be too high" in note for note in data.notes())
+    assert not any(sample.leak == "group" for sample in data.samples)

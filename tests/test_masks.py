@@ -162,7 +162,7 @@ def test_an_unlabelled_value_is_asked_about_and_then_ignored(tmp_path):
         read_masks(tmp_path)
     masks, data = read_masks(tmp_path, {"data.mask_ignore": "255"})
     np.testing.assert_array_equal(masks, truth)
-    assert "In the masks, 0 is background, 255 is ignored, the rest is plant." in data.notes()
+    assert "In the masks, 0 is background, 255 is ignored, the rest is plant." in data.index.notes
     with pytest.raises(UserError, match=r"1\.png has the value 255, which is none of 0, 1"):
         read_masks(tmp_path, {"data.mask_classes": "soil=0,crop=1"})
 

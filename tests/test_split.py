@@ -5,8 +5,9 @@ import random
 import pytest
 
 from plantjax import UserError
-from plantjax.data import split
+from plantjax.data import leaks, split
 from plantjax.data.index import Sample
+from plantjax.data.look_alikes import LookAlikes
 
 TENTHS = {"val": 0.1, "test": 0.1}
 
@@ -21,6 +22,10 @@ def samples(sizes, group=lambda name, i: ""):
 
 def counts(assigned):
     return collections.Counter((sample.target, sample.split) for sample in assigned)
+
+
+def leaked(assigned):
+    return sum(bool(sample.leak) for sample in leaks.marked(assigned, LookAlikes()))
 
 
 def sides(assigned, tie):
@@ -54,7 +59,7 @@ def test_groups_and_identical_files_stay_on_one_side(seed):
     assigned = split.assign(given, TENTHS, seed)
     assert [sample.file for sample in assigned] == [sample.file for sample in given]
     assert sides(assigned, "group") == sides(assigned, "sha256") == {1}
-    assert split.leaked(assigned) == 0
+    assert leaked(assigned) == 0
     for name, size in collections.Counter(sample.target for sample in given).items():
         for part in TENTHS:
             assert counts(assigned)[name, part] == pytest.approx(size / 10, abs=2)
@@ -78,7 +83,7 @@ def test_a_leaky_given_split_is_kept_and_counted_and_not_made_worse():
     given += [dataclasses.replace(s, file=f"v/{s.file}", given_split="val") for s in given[:9]]
     assigned = split.assign(given, TENTHS, 0)
     assert [sample.split for sample in assigned] == ["train"] * 9 + ["test"] + ["val"] * 9
-    assert split.leaked(assigned) == 9
+    assert leaked(assigned) == 9
 
 
 def test_a_count_per_class_comes_first_and_a_share_is_of_the_rest():

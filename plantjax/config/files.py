@@ -38,10 +38,16 @@ def find(name: str | os.PathLike[str]) -> Path:
 
 def load_config(name: str | os.PathLike[str]) -> ConfigDict:
     """Runs a config file, given by path or by a shipped name, and returns its config."""
+    return load_with_sweeps(name)[0]
+
+
+def load_with_sweeps(name: str | os.PathLike[str]) -> tuple[ConfigDict, dict[str, Any]]:
+    """Also the lists of overrides that its `get_sweeps()` names, if it has one."""
     path = find(name)
     try:
         module = runpy.run_path(str(path))
         config = module["get_config"]() if "get_config" in module else None
+        sweeps = module.get("get_sweeps", dict)()
     except UserError:
         raise
     except Exception as error:
@@ -53,22 +59,25 @@ def load_config(name: str | os.PathLike[str]) -> ConfigDict:
             f"{path} needs a function get_config() that changes plantjax.default_config() "
             "and returns it."
         )
-    return ConfigDict(config, type_safe=False)
+    if not isinstance(sweeps, Mapping):
+        raise UserError(f"In {path}, get_sweeps() must return a dict of lists of overrides.")
+    return ConfigDict(config, type_safe=False), dict(sweeps)
 
 
 def default_workdir(name: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Path:
     """A folder under runs/ that the same command finds again, also on other hardware."""
     keys = schema.keys()
-    telling = sorted(
-        (key, os.path.normpath(value) if key == "data.path" else value)
+    telling = {
+        key: os.path.normpath(value) if key == "data.path" else value
         for key, value in values.checked(overrides).items()
         if keys[key.removeprefix("segmenter.")].role != "machine"
-    )
-    stem = find(name).stem
-    if not telling:
-        return Path("runs", stem)
+    }
+    return Path("runs", "-".join(filter(None, (find(name).stem, folder_name(telling)))))
+
+
+def folder_name(overrides: Mapping[str, Any]) -> str:
+    """Readable, and the same only for the same overrides. Empty if there are none."""
+    telling = sorted(overrides.items())
     words = "-".join(f"{key.split('.')[-1]}={Path(str(value)).name}" for key, value in telling)
     readable = re.sub(r"[^\w.=-]+", "_", words, flags=re.ASCII)[:80]
-    return Path(
-        "runs", f"{stem}-{readable}-{hashlib.sha256(repr(telling).encode()).hexdigest()[:8]}"
-    )
+    return readable and f"{readable}-{hashlib.sha256(repr(telling).encode()).hexdigest()[:8]}"

@@ -74,6 +74,11 @@ class Data:
         0, "Hold out this many of each class for testing; a share is then of the rest."
     )
     split_seed: int = key(0, "Seeds the split, so that repeats over `seed` share a test set.")
+    folds: int = key(0, "Deal the training photos into this many folds, and score on one of them.")
+    fold: int = key(0, "The fold that is scored and not trained on, from 0.")
+    find_copies: bool = key(
+        True, "Look for near-duplicates and fixed-camera series, and keep them from leaking."
+    )
     image_size: int = key(224, "Side of the model's square input, in pixels.", least=8, most=4096)
     fit: str = key(
         "auto",

@@ -61,8 +61,29 @@ def restore(values: Mapping[str, Any]) -> Config:
     return Config(**fields)
 
 
+def flat(config: Config) -> dict[str, Any]:
+    """By dotted name."""
+    return flatten_dict(dataclasses.asdict(config), sep=".")
+
+
+def changes(old: Config, new: Config) -> dict[str, Any]:
+    before = flat(old)
+    return {name: value for name, value in flat(new).items() if before.get(name) != value}
+
+
+def as_text(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value_text(value)}" for name, value in values.items())
+
+
+def value_text(value: Any) -> str:
+    """As it could be typed."""
+    if isinstance(value, tuple):
+        return f"[{','.join(map(repr, value))}]"
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
 def recipe_changes(old: Config, new: Config) -> list[str]:
-    before, after = (flatten_dict(dataclasses.asdict(config), sep=".") for config in (old, new))
+    before, after = flat(old), flat(new)
     keys = schema.keys()
     return [
         f"{name}: was {before.get(name)!r}, is now {after.get(name)!r}"

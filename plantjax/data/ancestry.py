@@ -5,8 +5,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plantjax.data import groups, split
+from plantjax.data import groups
 from plantjax.data.index import UNUSED, Index, Sample, Tie
+from plantjax.data.ties import units
 from plantjax.errors import UserError
 
 
@@ -26,7 +27,7 @@ class Ancestry:
     @classmethod
     def of_run(cls, samples: Sequence[Sample]) -> "Ancestry":
         ties: set[Tie] = set()
-        for unit in split.units([sample.ties for sample in samples]):
+        for unit in units([sample.ties for sample in samples]):
             if any(samples[i].split in ("train", UNUSED) for i in unit):
                 ties.update(tie for i in unit for tie in samples[i].ties)
         selected = frozenset(sample.sha256 for sample in samples if sample.split == "val")
@@ -57,8 +58,8 @@ class Ancestry:
         for regrouped in (found for way in self.groupings for found in _applied(way, index)):
             for known, sample in zip(ties, regrouped.samples, strict=True):
                 known.update(sample.ties)
-        units = (unit for unit in split.units(ties) if any(ties[i] & self.ties for i in unit))
-        return frozenset(index.samples[i].file for unit in units for i in unit)
+        tied = (unit for unit in units(ties) if any(ties[i] & self.ties for i in unit))
+        return frozenset(index.samples[i].file for unit in tied for i in unit)
 
 
 def _applied(grouping: Grouping, index: Index) -> Iterator[Index]:

@@ -20,6 +20,7 @@ from plantjax.preprocessing import Preprocessing
 
 _FORMAT = 2  # Raise it when the same bytes would be decoded to other pixels.
 _CANVAS_PERCENTILE = 99
+THUMBNAIL = 32
 
 Arrays = dict[str, np.ndarray]
 
@@ -80,6 +81,20 @@ def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing) -> Array
     shape = (preprocessing.image_size, preprocessing.image_size, 3)
     settings = preprocessing.fit, preprocessing.view_fraction
     return {"images": decoded(photos, shape, settings, pixels)}
+
+
+def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
+    """Whole photos, squashed to uint8 [N, 32, 32, 3]."""
+
+    def pixels(i: int) -> np.ndarray:
+        image = decode.with_short_side(photos[i].read_bytes(), 2 * THUMBNAIL)
+        # A JPEG that is decoded small ends in a pixel that the photo only partly fills.
+        reduction = round(max(photos[i].size) / max(image.size))
+        height, width = (side / reduction for side in photos[i].size)
+        box = 0, 0, min(width, image.width), min(height, image.height)
+        return np.asarray(image.resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR, box, 4))
+
+    return decoded(photos, (THUMBNAIL, THUMBNAIL, 3), "thumbnails", pixels)
 
 
 def decoded(

@@ -80,9 +80,10 @@ def _from_table(index: Index, path: Path) -> list[str]:
         )
 
     # A row and a photo match where the path of one ends the path of the other.
-    whole, ending = collections.defaultdict(set), collections.defaultdict(set)
+    exact, whole, ending = (collections.defaultdict(set) for _ in range(3))
     for name, group in zip(table.cells(file_title), table.cells(group_title), strict=True):
         tails = _tails(name)
+        exact[name].add(group)
         whole[tails[0]].add(group)
         for tail in tails:
             ending[tail].add(group)
@@ -91,7 +92,7 @@ def _from_table(index: Index, path: Path) -> list[str]:
     for sample in index.samples:
         named, bare = _tails(sample.file), _tails(os.path.splitext(sample.file)[0])
         found = next((whole[tail] for tail in named + bare if tail in whole), set())
-        found = found or ending[named[0]] or ending[bare[0]]
+        found = exact[sample.file] or found or ending[named[0]] or ending[bare[0]]
         if len(found) > 1:
             raise UserError(
                 f"{path} puts {sample.file} in several groups: {', '.join(sorted(found))}. "

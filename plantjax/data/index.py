@@ -10,12 +10,15 @@ from plantjax.errors import UserError, suggestion
 from plantjax.naming import naturally_sorted
 
 SPLITS = ("train", "val", "test")
+FOLD = "fold"  # Training photos that are scored instead. No epoch is chosen on them.
+PARTS = ("train", "val", FOLD, "test")
+GAP = "gap"  # In place of a split, for a frame between two blocks of a series.
 UNUSED = "unused"  # In place of a split, for a held-out photo that an earlier run trained on.
 _SPLIT_NAME = re.compile(
     r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[ _-]?(?:set|split|data|images)?"
 )
 
-Tie = tuple[str, str]  # "content" or "group", and which.
+Tie = tuple[str, str]  # "content", "group" or "alike", and which.
 
 
 def split_named(name: str) -> str:
@@ -54,13 +57,14 @@ class Sample:
     split: str = ""
     subset: str = ""  # Scores are also given for each.
     target_sha256: str = ""  # Of a mask.
+    alike: str = ""  # Names its set of near-duplicates, or its block of a series.
+    leak: str = ""  # What binds it to a photo of an earlier part: "copy", "group" or "frame".
 
     @property
     def ties(self) -> list[Tie]:
         """Photos that share one of these must not be on two sides of a split."""
-        return [
-            tie for tie in (("content", self.sha256), ("group", self.group.casefold())) if tie[1]
-        ]
+        ties = ("content", self.sha256), ("group", self.group.casefold()), ("alike", self.alike)
+        return [tie for tie in ties if tie[1]]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,7 +32,10 @@ class Photo:
 
 
 class UnreadablePhotos(UserError):
-    pass
+    def __init__(self, faults: dict[Path, str]) -> None:
+        lines = [f"{path}: {fault}" for path, fault in faults.items()]
+        super().__init__(f"Replace or remove these unreadable photos:{listing(lines, 100)}")
+        self.faults = faults
 
 
 def survey(paths: Sequence[Path]) -> list[Photo]:
@@ -70,7 +73,7 @@ def for_each(title: str, paths: Sequence[Path], work: Callable[[int], T]) -> lis
             try:
                 results.append(work(i))
             except decode.UnreadablePhoto as error:
-                problems[i] = f"{paths[i]}: {error}"
+                problems[i] = str(error)
         return results
 
     positions = range(len(paths))
@@ -81,6 +84,5 @@ def for_each(title: str, paths: Sequence[Path], work: Callable[[int], T]) -> lis
             results += done
             bar.advance(len(done))
     if problems:
-        lines = [problems[i] for i in sorted(problems)]
-        raise UnreadablePhotos(f"Replace or remove these unreadable photos:{listing(lines, 100)}")
+        raise UnreadablePhotos({paths[i]: problems[i] for i in sorted(problems)})
     return results

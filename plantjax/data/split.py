@@ -5,12 +5,15 @@ import dataclasses
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 
-from scipy.sparse import coo_array, csgraph
-
-from plantjax.data.index import SPLITS, UNUSED, Sample, Tie
+from plantjax.data import ties
+from plantjax.data.index import SPLITS, UNUSED, Sample
 from plantjax.errors import UserError
 
 Counts = collections.Counter[str]
+_LOOK_ALIKES = (
+    " Near-duplicates count as one; `plantjax audit` shows them, and data.find_copies=false "
+    "ignores them."
+)
 
 
 def assign(
@@ -37,14 +40,9 @@ def assign(
     counts = {split: n for split, n in (per_class or {}).items() if n and split not in splits}
     shares = {split: share for split, share in fractions.items() if share and split not in splits}
     if wanted := _wanted(samples, counts, shares):
-        # A training photo that is tied to one of the user's held-out photos stays where it is.
-        free = [
-            unit
-            for unit in units([sample.ties for sample in samples])
-            if all(splits[i] == "train" and samples[i].file not in trained for i in unit)
-        ]
+        free = _free_units(samples, splits, trained)
         # Ordered by content, so that neither names nor the order of listing change the split.
-        free.sort(key=lambda unit: min(_lot(seed, samples[i]) for i in unit))
+        free.sort(key=lambda unit: min(lot(seed, samples[i]) for i in unit))
         dealer = _Dealer(samples, free, wanted, len(trained))
         for unit, split in zip(free, dealer.deal(), strict=True):
             for i in unit:
@@ -52,11 +50,14 @@ def assign(
     return [dataclasses.replace(s, split=split) for s, split in zip(samples, splits, strict=True)]
 
 
-def leaked(samples: Sequence[Sample]) -> int:
-    """How many photos share a group or their content with one of an earlier split."""
-    used = [sample for sample in samples if sample.split != UNUSED]
-    sides = ([used[i].split for i in unit] for unit in units([sample.ties for sample in used]))
-    return sum(len(splits) - splits.count(min(splits, key=SPLITS.index)) for splits in sides)
+def _free_units(
+    samples: Sequence[Sample], splits: Sequence[str], trained: Collection[str]
+) -> list[list[int]]:
+    """A training photo that is tied to one of the user's held-out ones stays, unless all are."""
+    units = ties.units([sample.ties for sample in samples])
+    units = [unit for unit in units if all(samples[i].file not in trained for i in unit)]
+    free = [unit for unit in units if all(splits[i] == "train" for i in unit)]
+    return free or [own for unit in units if (own := [i for i in unit if splits[i] == "train"])]
 
 
 def _wanted(
@@ -82,19 +83,8 @@ def _wanted(
     }
 
 
-def _lot(seed: int, sample: Sample) -> bytes:
+def lot(seed: int, sample: Sample) -> bytes:
     return hashlib.sha256(f"{seed}:{sample.sha256}".encode()).digest()
-
-
-def units(ties: Sequence[Collection[Tie]]) -> list[list[int]]:
-    """From each photo's ties, the positions of those that groups and content hold together."""
-    first: dict[Tie, int] = {}
-    pairs = [(i, first.setdefault(tie, i)) for i, own in enumerate(ties) for tie in own]
-    graph = coo_array(([1] * len(pairs), tuple(zip(*pairs, strict=True))), shape=(len(ties),) * 2)
-    found = collections.defaultdict(list)
-    for i, unit in enumerate(csgraph.connected_components(graph, directed=False)[1]):
-        found[unit].append(i)
-    return list(found.values())
 
 
 class _Dealer:
@@ -110,6 +100,7 @@ class _Dealer:
         self._units = [Counts(samples[i].target for i in unit) for unit in units]
         self._places = ["train"] * len(units)
         self._trained = trained
+        self._has_look_alikes = any(sample.alike for sample in samples)
         self._totals = Counts(sample.target for sample in samples)
         # Where too few photos are free to be held out, the splits share them in proportion.
         free = Counts(samples[i].target for unit in units for i in unit)
@@ -177,6 +168,8 @@ class _Dealer:
             f"{len(self._totals)} classes form {len(self._units):,} independent groups, and each "
             "class needs one to train on. Add photos, use finer data.groups, or set "
             "data.test_fraction and data.test_per_class to 0."
+            + _LOOK_ALIKES
+            * self._has_look_alikes
         )
 
     def _move(self, unit: int, split: str) -> None:

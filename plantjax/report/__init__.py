@@ -1,19 +1,15 @@
 """report.html: one self-contained page about a finished run."""
 
-import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
-from flax.traverse_util import flatten_dict
-
-from plantjax import storage
+from plantjax import scoring, splitting
+from plantjax.config import values
 from plantjax.dataset import Dataset
 from plantjax.exhibits import CLASS_COLOURS, Table
 from plantjax.history import History
 from plantjax.plan import Plan
-from plantjax.report import curves, pictures
+from plantjax.report import curves, pages, pictures
 from plantjax.run_folder import RunFolder
 from plantjax.scoring import Scored
 
@@ -28,21 +24,15 @@ def write(
 ) -> None:
     split = "test" if "test" in scored else "val"
     shown, task = scored[split], plan.task.at_temperature(result["temperature"])
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.tests["nan"] = lambda cell: isinstance(cell, float) and math.isnan(cell)
-    page = templates.get_template("page.html").render(
+    pages.write(
+        folder.report,
+        "report.html",
         name=folder.path.name,
         plan=plan,
         result=result,
-        counts=data.counts(),
+        scores=list(scoring.headlines(result)),
         pretrained=folder.read_manifest().pretrained.get("name"),
-        notes=data.notes(),
+        notes=splitting.notes(data),
         curves=curves.draw(history, result["best_epoch"]),
         split=split,
         exhibits=[*_subsets(result["subsets"][split]), *task.exhibits(shown.judged)],
@@ -59,11 +49,8 @@ def write(
         scatter_plot=curves.scatter,
         census=plan.task.census(plan.problem),
         training_samples=pictures.training_samples(plan, data),
-        settings=flatten_dict(dataclasses.asdict(plan.config), sep="."),
+        settings=values.flat(plan.config),
     )
-    with storage.replacing(folder.report) as file:
-        # A file name that is not valid UTF-8 must not make the page invalid too.
-        file.write(page.encode(errors="replace").decode())
 
 
 def _subsets(scores: Mapping[str, Mapping[str, float]]) -> list[Table]:

@@ -9,7 +9,8 @@ from plantjax.exhibits import Reliability, Scatter
 from plantjax.history import History
 from plantjax.report.pictures import data_uri
 
-_COLOURS = {"train": "#8a9491", "val": "#1b7f4b"}
+GREY, GREEN = "#8a9491", "#1b7f4b"
+_COLOURS = {"train": GREY, "val": GREEN}
 
 
 def draw(history: History, best_epoch: int) -> dict[str, str]:
@@ -25,7 +26,7 @@ def draw(history: History, best_epoch: int) -> dict[str, str]:
 def _panel(title: str, lines: dict[str, list[float]], best_epoch: int) -> str:
     from matplotlib.ticker import MaxNLocator
 
-    axes = _axes()
+    axes = new_axes()
     for part, points in lines.items():
         marker = "o" if len(points) <= 30 else ""
         epochs = range(1, len(points) + 1)
@@ -36,11 +37,11 @@ def _panel(title: str, lines: dict[str, list[float]], best_epoch: int) -> str:
     axes.set(title=title, xlabel="epoch")
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return _svg(axes)
+    return svg(axes)
 
 
 def reliability(exhibit: Reliability) -> str:
-    axes = _axes(height=4.2)
+    axes = new_axes(height=4.2)
     axes.plot([0, 1], [0, 1], color="black", linewidth=0.6)
     colours = list(_COLOURS.values())[-len(exhibit.curves) :]
     for (label, bins), colour in zip(exhibit.curves.items(), colours, strict=True):
@@ -50,13 +51,13 @@ def reliability(exhibit: Reliability) -> str:
         axes.plot(confidence, accuracy, color=colour, linewidth=1, label=label)
     axes.set(xlabel="confidence", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1))
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1.04))
-    return _svg(axes)
+    return svg(axes)
 
 
 def scatter(exhibit: Scatter) -> str:
     from matplotlib.ticker import MaxNLocator
 
-    axes = _axes(height=4.2)
+    axes = new_axes(height=4.2)
     pairs, photos = np.unique(
         np.stack([exhibit.true, exhibit.predicted]), axis=1, return_counts=True
     )
@@ -66,19 +67,19 @@ def scatter(exhibit: Scatter) -> str:
     axes.set(xlabel="true", ylabel="predicted", xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return _svg(axes)
+    return svg(axes)
 
 
-def _axes(height: float = 3) -> Any:
+def new_axes(height: float = 3, width: float = 4.2) -> Any:
     from matplotlib.figure import Figure  # Slow to import, and not needed before the end.
 
-    return Figure(figsize=(4.2, height), layout="constrained").subplots()
+    return Figure(figsize=(width, height), layout="constrained").subplots()
 
 
-def _svg(axes: Any) -> str:
+def svg(axes: Any) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
-    svg = io.BytesIO()
+    content = io.BytesIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    axes.figure.savefig(svg, format="svg", metadata=metadata)
-    return data_uri("image/svg+xml", svg.getvalue())
+    axes.figure.savefig(content, format="svg", metadata=metadata)
+    return data_uri("image/svg+xml", content.getvalue())

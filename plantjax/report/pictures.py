@@ -28,10 +28,14 @@ def data_uri(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
+def thumbnail(path: Path, side: int = _SIDE) -> str:
+    return _embedded(decode.with_short_side(path, side), side)
+
+
 def thumbnails(path: Path, activations: ActivationMap | None) -> list[str]:
     """The photo, and beside it any activation map."""
     if not activations:
-        return [_embedded(decode.with_short_side(path, _SIDE))]
+        return [thumbnail(path)]
     photo, heat = activations.on(path, (_SIDE, _SIDE))
     return [_embedded(photo), _embedded(activation_maps.overlay(photo, heat))]
 
@@ -55,8 +59,8 @@ def _coloured(
 
 def training_samples(plan: Plan, data: Dataset) -> list[tuple[Sample, list[str]]]:
     """Training photos as the model sees them, spread evenly over the list, each with any mask."""
-    samples = data.part("train")
-    rows = np.linspace(0, len(samples) - 1, _SAMPLES_SHOWN).astype(np.int32)
+    samples = data.stored("train")
+    rows = plan.train_rows[np.linspace(0, len(plan.train_rows) - 1, _SAMPLES_SHOWN, dtype=int)]
     batch = feed.gather(Arrays(plan, data).pixels("train"), {"rows": rows})
     batch = jax.jit(
         functools.partial(step.model_inputs, plan.augmenter),
@@ -74,8 +78,8 @@ def training_samples(plan: Plan, data: Dataset) -> list[tuple[Sample, list[str]]
     return shown
 
 
-def _embedded(photo: Image.Image) -> str:
-    photo.thumbnail((_SIDE, _SIDE))
+def _embedded(photo: Image.Image, side: int = _SIDE) -> str:
+    photo.thumbnail((side, side))
     jpeg = io.BytesIO()
     photo.save(jpeg, "JPEG", quality=85, comment=b"")
     return data_uri("image/jpeg", jpeg.getvalue())

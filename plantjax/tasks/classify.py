@@ -15,7 +15,8 @@ from plantjax.errors import UserError, listing
 from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
 from plantjax.naming import naturally_sorted
 from plantjax.tasks import calibration
-from plantjax.tasks.task import Judged, Metrics, Objective, Problem, Sums, Task, ratio, stacked
+from plantjax.tasks.task import Judged, Objective, Problem, Rows, Sums, Task, ratio, stacked
+from plantjax.uncertainty import RATE, SIZE
 
 _MISTAKES_SHOWN = 24
 _RIGHT_SHOWN = 12
@@ -25,6 +26,7 @@ class Classify(Task):
     target_kind = "label"
     target_columns = ("label", "labels", "class", "class name", "category", "disease", "species")
     metric_signs: ClassVar = {"accuracy": 1, "macro_f1": 1, "loss": -1}
+    metric_ranges: ClassVar = {"accuracy": RATE, "macro_f1": RATE, "loss": SIZE._replace(grain=0)}
 
     @classmethod
     def posed(cls, problem: Problem) -> Self:
@@ -81,14 +83,19 @@ class Classify(Task):
     def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
         true = jax.nn.one_hot(targets, self.outputs)
         predicted = jax.nn.one_hot(outputs.argmax(axis=1), self.outputs)
-        return {"true": true, "predicted": predicted, "hits": true * predicted}
+        return _tallies(true, predicted)
 
-    def summarise(self, sums: Sums) -> Metrics:
+    def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
+        one_hot = np.eye(self.outputs)
+        true, predicted = ([row[name] for row in rows] for name in ("truth", "label"))
+        return _tallies(one_hot[self.encode(true)], one_hot[self.encode(predicted)])
+
+    def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
         hits, true, predicted = sums["hits"], sums["true"], sums["predicted"]
-        f1 = ratio(2 * hits, true + predicted)
+        f1, occurs = 2 * hits / (true + predicted).clip(1), true + predicted > 0
         return {
-            "accuracy": float(hits.sum() / true.sum()),
-            "macro_f1": float(f1[true + predicted > 0].mean()),
+            "accuracy": ratio(hits.sum(axis=-1), true.sum(axis=-1)),
+            "macro_f1": ratio(f1.sum(axis=-1), occurs.sum(axis=-1)),
         }
 
     def fit_temperature(self, judged: Sequence[Judged]) -> float:
@@ -165,3 +172,8 @@ class Classify(Task):
             Gallery("Most confident mistakes", captions(wrong), if_empty="No mistakes."),
             Gallery("Right answers", captions(in_turn[:_RIGHT_SHOWN]), if_empty="None."),
         ]
+
+
+def _tallies(true: Any, predicted: Any) -> dict[str, Any]:
+    """From one-hot classes [B, K], for NumPy and JAX alike."""
+    return {"true": true, "predicted": predicted, "hits": true * predicted}

@@ -14,13 +14,16 @@ from plantjax.exhibits import Exhibit, Gallery, Scatter, Table
 from plantjax.tasks.task import (
     MASK_COLUMNS,
     Judged,
-    Metrics,
     Objective,
     Problem,
+    Rows,
     Sums,
     Task,
+    column,
+    ratio,
     stacked,
 )
+from plantjax.uncertainty import RATE, SIGNED, SIZE
 
 _WORST_SHOWN = 16
 
@@ -34,6 +37,13 @@ class Count(Task):
         *MASK_COLUMNS,
     )
     metric_signs: ClassVar = {"mse": -1, "abs_dic": -1, "agreement": 1, "loss": -1}
+    metric_ranges: ClassVar = {
+        "mse": SIZE,
+        "dic": SIGNED,
+        "abs_dic": SIZE,
+        "agreement": RATE,
+        "loss": SIZE._replace(grain=0),
+    }
     sees_whole_photo = keeps_whole_photo = submits_by_directory = True
 
     @classmethod
@@ -74,12 +84,14 @@ class Count(Task):
         return lambda outputs, targets: self.loss(outputs, targets) / self.facts["spread"] ** 2
 
     def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
-        dic = self._counts(outputs) - targets
-        return {"mse": dic**2, "dic": dic, "abs_dic": jnp.abs(dic), "agreement": 1.0 * (dic == 0)}
+        return _tallies(self._counts(outputs) - targets)
 
-    def summarise(self, sums: Sums) -> Metrics:
+    def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
+        return _tallies(column(rows, "count") - column(rows, "truth"))
+
+    def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
         names = ("mse", "dic", "abs_dic", "agreement")
-        return {name: float(sums[name] / sums["images"]) for name in names}
+        return {name: ratio(sums[name], sums["images"]) for name in names}
 
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.mean(axis=0)
@@ -120,3 +132,8 @@ class Count(Task):
 
     def _counts(self, outputs: Any) -> Any:
         return self._estimates(outputs).round().clip(0)
+
+
+def _tallies(dic: Any) -> dict[str, Any]:
+    """From predicted minus true counts [B], for NumPy and JAX alike."""
+    return {"mse": dic**2, "dic": dic, "abs_dic": abs(dic), "agreement": 1.0 * (dic == 0)}

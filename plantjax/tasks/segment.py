@@ -16,15 +16,18 @@ from plantjax.preprocessing import IGNORED, resized_mask
 from plantjax.tasks.task import (
     MASK_COLUMNS,
     Judged,
-    Metrics,
     Objective,
     Problem,
+    Rows,
     Sums,
     Task,
+    column,
     ratio,
     summed,
 )
+from plantjax.uncertainty import RATE
 
+_SCORES = ("iou", "dice")
 _WORST_SHOWN = 12
 _SHOWN_SIDE = 224
 
@@ -35,6 +38,7 @@ class Segment(Task):
     target_kind = "mask"
     target_columns = MASK_COLUMNS
     metric_signs: ClassVar = {"iou": 1, "dice": 1, "loss": -1}
+    metric_ranges: ClassVar = dict.fromkeys(_SCORES, RATE._replace(grain=0))
     per_pixel = sees_whole_photo = True
 
     @classmethod
@@ -93,8 +97,12 @@ class Segment(Task):
         predicted *= truth.sum(axis=1, keepdims=True)
         return _shares((truth * predicted).sum(axis=2), truth.sum(axis=2), predicted.sum(axis=2))
 
-    def summarise(self, sums: Sums) -> Metrics:
-        return {name: float(sums[name] / max(sums["labelled"], 1)) for name in ("iou", "dice")}
+    def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
+        labelled = np.array([row["iou"] != "" for row in rows], float)
+        return {name: column(rows, name) for name in _SCORES} | {"labelled": labelled}
+
+    def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
+        return {name: sums[name] / np.maximum(sums["labelled"], 1) for name in _SCORES}
 
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[0] if len(outputs) == 1 else scipy.special.log_softmax(outputs, 3).mean(0)
@@ -124,8 +132,11 @@ class Segment(Task):
         return self._areas(_histogram(output)) | {"mask": output}
 
     def scored_row(self, judged: Judged) -> dict[str, Any]:
-        scores = {name: round(score, 6) for name, score in self.summarise(judged.shares).items()}
-        return self._areas(judged.shares["area"].tolist()) | scores
+        shares = judged.shares
+        scores = {
+            name: round(float(shares[name]), 6) if shares["labelled"] else "" for name in _SCORES
+        }
+        return self._areas(shares["area"].tolist()) | scores
 
     def _areas(self, pixels: list[int]) -> dict[str, Any]:
         plant = sum(pixels[1:])

@@ -14,9 +14,11 @@ import numpy as np
 
 from plantjax.errors import UserError
 from plantjax.exhibits import Exhibit
+from plantjax.uncertainty import Range
 
 Sums = dict[str, Any]  # Arrays that merge by addition, over batches and over devices.
 Metrics = dict[str, float]
+Rows = Sequence[Mapping[str, Any]]  # Of predictions.csv. Cells may be text.
 Objective = Callable[[jax.Array, jax.Array], jax.Array]  # Like `Task.loss`.
 MASK_COLUMNS = ("mask", "masks", "mask path", "mask file", "annotation", "label")
 LOSSES = ("dice", "cross_entropy", "both")
@@ -53,6 +55,7 @@ class Task(abc.ABC):
     target_kind: ClassVar[str]  # "label", "count" or "mask".
     target_columns: ClassVar[tuple[str, ...]]  # Table columns that hold targets, best first.
     metric_signs: ClassVar[Mapping[str, int]]  # 1 where more is better. The first one selects.
+    metric_ranges: ClassVar[Mapping[str, Range]]
     per_pixel: ClassVar[bool] = False
     sees_whole_photo: ClassVar[bool] = False  # So a view may not be a crop.
     keeps_whole_photo: ClassVar[bool] = False  # Nor may an augmentation make one.
@@ -94,8 +97,12 @@ class Task(abc.ABC):
         """Each image's share [B, ...] of the sums that `summarise` needs."""
 
     @abc.abstractmethod
-    def summarise(self, sums: Sums) -> Metrics:
-        """Metrics from summed tallies."""
+    def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
+        """Metrics [...] from summed tallies, which may have leading axes [...]."""
+
+    @abc.abstractmethod
+    def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
+        """Like `tallies`, from each photo's `truth` and `scored_row`."""
 
     @abc.abstractmethod
     def merge_views(self, outputs: np.ndarray) -> np.ndarray:
@@ -141,7 +148,13 @@ class Task(abc.ABC):
     def scored_row(self, judged: Judged) -> dict[str, Any]:
         """For predictions.csv."""
         decoded = self.decode(judged.output)
-        return {column: decoded[column] for column in self.prediction_columns}
+        loss = {"loss": round(float(judged.shares["loss"]), 6)}
+        return {name: decoded[name] for name in self.prediction_columns} | loss
+
+    def row_shares(self, rows: Rows) -> dict[str, np.ndarray]:
+        """Each row's share [N, ...] of the sums that `metric_arrays` needs."""
+        loss = {"loss": column(rows, "loss")} if "loss" in rows[0] else {}
+        return self.row_tallies(rows) | loss | {"images": np.ones(len(rows))}
 
     @property
     def submission_columns(self) -> list[str]:
@@ -183,7 +196,11 @@ class Task(abc.ABC):
 
     def metrics(self, sums: Sums) -> Metrics:
         sums = jax.tree.map(lambda total: np.asarray(total, np.float64), sums)
-        loss = {"loss": float(sums["loss"] / sums["images"])} if "loss" in sums else {}
+        return {name: float(value) for name, value in self.metric_arrays(sums).items()}
+
+    def metric_arrays(self, sums: Sums) -> dict[str, np.ndarray]:
+        """`summarise`, with the mean loss."""
+        loss = {"loss": ratio(sums["loss"], sums["images"])} if "loss" in sums else {}
         return self.summarise(sums) | loss
 
     def final_metrics(self, judged: Sequence[Judged]) -> Metrics:
@@ -199,6 +216,11 @@ def stacked(judged: Sequence[Judged]) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([one.output for one in judged]), np.stack([one.target for one in judged])
 
 
+def column(rows: Rows, name: str) -> np.ndarray:
+    """float64 [N], with 0 for an empty cell."""
+    return np.array([float(row[name] or 0) for row in rows])
+
+
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """NaN where `whole` is 0."""
-    return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)
+    return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 0)

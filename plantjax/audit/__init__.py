@@ -1,0 +1,1 @@
+"""Looks a data set over for what would make its scores untrue."""

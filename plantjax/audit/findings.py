@@ -1,0 +1,146 @@
+"""The contents of audit.json and groups.csv."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from plantjax import dataset, splitting
+from plantjax.audit import probe
+from plantjax.config.schema import Config
+from plantjax.data import cache, files, groups, ties
+from plantjax.data.index import PARTS, SPLITS, Index, Sample
+from plantjax.data.photos import UnreadablePhotos
+from plantjax.dataset import Dataset
+from plantjax.errors import UserError
+from plantjax.naming import naturally_sorted
+
+Findings = dict[str, Any]
+_COMMONEST_SIZES = 10
+
+
+def read(config: Config) -> tuple[Dataset, dict[str, str]]:
+    """The readable data, as a run would split it, and the faults of the other files."""
+    settings = dataclasses.replace(config.data, find_copies=True, folds=0, fold=0)
+    index = groups.assign(dataset.read_index(config), settings.groups).of_classes(settings.classes)
+    unreadable: dict[str, str] = {}
+    while True:
+        try:
+            data = dataset.with_look_alikes(dataset.hashed(index, settings), settings)
+            break
+        except UnreadablePhotos as error:
+            unreadable |= {files.relative(p, index.root): why for p, why in error.faults.items()}
+            index = _without(index, unreadable, error)
+    try:
+        return splitting.split_anew(data, settings), unreadable
+    except UserError as error:
+        given = [dataclasses.replace(s, split=s.given_split or "train") for s in data.samples]
+        noted = data.index.noting(f"A run could not split this data. {error}")
+        return data.with_index(noted).with_samples(given), unreadable
+
+
+def _without(index: Index, unreadable: dict[str, str], error: UserError) -> Index:
+    left = index.where(
+        lambda s: s.file not in unreadable and not (index.has_masks and s.target in unreadable)
+    )
+    if len(left.samples) in (0, len(index.samples)):
+        raise error
+    return left
+
+
+def of(data: Dataset, unreadable: dict[str, str]) -> Findings:
+    samples, has_labels = data.samples, not data.index.has_masks
+    parts = [
+        name for name in dict.fromkeys((*SPLITS, *(s.split for s in samples))) if data.part(name)
+    ]
+    tally = collections.Counter(
+        (s.target if has_labels else s.subset or "all", s.split) for s in samples
+    )
+    names = naturally_sorted({name for name, _ in tally})
+    background = None
+    if has_labels:
+        background = probe.background(samples, cache.thumbnails(data.photos_of(samples)))
+    return {
+        "root": str(data.index.root),
+        "images": len(samples),
+        "splits": {part: len(data.part(part)) for part in parts},
+        "counts": {name: {part: tally[name, part] for part in parts} for name in names},
+        "missing_classes": {
+            part: absent
+            for part in parts
+            if part in SPLITS and data.index.kind == "label"
+            if (absent := [name for name in names if not tally[name, part]])
+        },
+        "sizes": _sizes([photo.size for photo in data.photos_of(samples)]),
+        "unreadable": [{"file": file, "error": why} for file, why in unreadable.items()],
+        "duplicates": sorted(_duplicates(data), key=_gravity, reverse=True),
+        "groups_across_splits": list(_groups_across(samples)),
+        "series": [{"files": list(own.files), "gap": own.gap} for own in data.look_alikes.series],
+        "leaks": [{"file": s.file, "split": s.split, "cause": s.leak} for s in samples if s.leak],
+        "background_probe": background,
+        "notes": splitting.notes(data),
+    }
+
+
+def group_rows(samples: Sequence[Sample]) -> Iterator[tuple[str, str]]:
+    """File and group. The user's groups keep their names, joined where they share a copy."""
+    for unit in ties.units([sample.ties for sample in samples]):
+        own = [samples[i] for i in unit]
+        # Named by content: a later run takes a group of the same name for the same plant.
+        names = (
+            sorted(s.group for s in own),
+            sorted(s.alike for s in own),
+            [f"photo {own[0].sha256[:16]}"],
+        )
+        name = next(name for kind in names for name in kind if name)
+        # A name that is not valid UTF-8 would make the whole table unreadable.
+        yield from (
+            (s.file, name) for s in own if s.file == s.file.encode(errors="ignore").decode()
+        )
+
+
+def _sizes(sizes: Sequence[tuple[int, int]]) -> Findings:
+    def described(size: tuple[int, int]) -> dict[str, int]:
+        return {"width": size[1], "height": size[0]}
+
+    by_area, counts = sorted(sizes, key=math.prod), collections.Counter(sizes)
+    return {
+        "distinct": len(counts),
+        "smallest": described(by_area[0]),
+        "median": described(by_area[len(sizes) // 2]),
+        "largest": described(by_area[-1]),
+        "commonest": [
+            described(s) | {"images": n} for s, n in counts.most_common(_COMMONEST_SIZES)
+        ],
+    }
+
+
+def _duplicates(data: Dataset) -> Iterator[Findings]:
+    samples = data.samples
+    rows = {sample.file: i for i, sample in enumerate(samples)}
+    pairs = [(rows[first], rows[second]) for first, second in data.look_alikes.copies]
+    for unit in ties.members(ties.components(np.array(pairs, int).reshape(-1, 2), len(samples))):
+        if len(own := [samples[i] for i in unit]) > 1:
+            has_labels = not data.index.has_masks
+            yield {
+                "files": [sample.file for sample in own],
+                "splits": [sample.split for sample in own],
+                "labels": [sample.target for sample in own] if has_labels else [],
+                "identical": len({sample.sha256 for sample in own}) == 1,
+                "across_splits": len({s.split for s in own if s.split in PARTS}) > 1,
+                "conflicting_labels": has_labels and len({sample.target for sample in own}) > 1,
+            }
+
+
+def _gravity(found: Findings) -> tuple[int, int]:
+    return found["across_splits"] + found["conflicting_labels"], len(found["files"])
+
+
+def _groups_across(samples: Sequence[Sample]) -> Iterator[Findings]:
+    used = [sample for sample in samples if sample.group and sample.split in PARTS]
+    for unit in ties.units([[("group", sample.group.casefold())] for sample in used]):
+        if len(splits := collections.Counter(used[i].split for i in unit)) > 1:
+            yield {"group": used[unit[0]].group, "splits": dict(splits)}

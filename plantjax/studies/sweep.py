@@ -1,0 +1,149 @@
+"""Checks every trial of a sweep, runs those that are unfinished, and sums them up."""
+
+import collections
+import contextlib
+import dataclasses
+import multiprocessing.connection
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+
+from plantjax import console
+from plantjax.config.schema import Config
+from plantjax.errors import UserError, first_line
+from plantjax.run_folder import RunFolder
+from plantjax.studies import comparison, grid, outcomes, summary, worker
+from plantjax.studies.comparison import Comparison
+from plantjax.studies.outcomes import Outcome, Runs
+from plantjax.studies.worker import Worker
+
+
+class _Trial(NamedTuple):
+    title: str
+    config: Config
+    folder: RunFolder
+
+
+def run(
+    request: grid.Request, folder: Path, *, shard: tuple[int, int], metric: str, cpu: bool
+) -> Comparison:
+    """`shard` is (i, n): this command runs every nth trial."""
+    settings = grid.settings(request)
+    comparison.ranking_metric(settings[0].trials[0].config, metric)
+    outcomes.check_usable(folder)
+    by_setting = [
+        [_trial(setting.name, trial, folder) for trial in setting.trials] for setting in settings
+    ]
+    trials = [trial for own in by_setting for trial in own]
+    listed = [
+        Runs.of(setting.name, [trial.folder for trial in own], own[0].config)
+        for setting, own in zip(settings, by_setting, strict=True)
+    ]
+    console.say(
+        f"{len(trials):,} trials of {len(settings):,} settings in {folder}. "
+        f"The baseline is: {settings[0].name}"
+    )
+    with contextlib.ExitStack() as closing:
+
+        def start(gpus: Sequence[int] = ()) -> Worker:
+            started = Worker(request.config, cpu=cpu, gpus=gpus)
+            closing.callback(started.close)
+            return started
+
+        first = start()
+        devices = first.call(worker.count_devices)
+        _check(first, trials)
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(outcomes.lock_of(folder)):
+            outcomes.write_listing(folder, listed)
+        own = trials[shard[0] % shard[1] :: shard[1]]
+        left = [t for t in own if outcomes.of(t.folder).status in ("unfinished", "failed")]
+        if len(left) < len(own):
+            console.say(f"{len(own) - len(left):,} have run already.")
+        _train(left, _workers(first, start, devices, left), start)
+
+    with filelock.FileLock(outcomes.lock_of(folder)):
+        compared = comparison.compare(listed, metric)
+        console.say(summary.text(compared))
+        summary.write(folder, compared)
+    return compared
+
+
+def _trial(setting: str, trial: grid.Trial, folder: Path) -> _Trial:
+    config = trial.config
+    fold = f", fold {config.data.fold}" if config.data.folds else ""
+    alone = dataclasses.replace(config.train, devices=config.train.devices or 1)
+    return _Trial(
+        f"{setting}, seed {config.seed}{fold}",
+        dataclasses.replace(config, train=alone),
+        RunFolder(folder / trial.folder),
+    )
+
+
+def _check(checker: Worker, trials: Sequence[_Trial]) -> None:
+    checked = set()
+    for trial in trials:
+        knobs = dataclasses.replace(trial.config.optim, learning_rate=0, weight_decay=0)
+        program = repr(dataclasses.replace(trial.config, seed=0, optim=knobs))
+        if program in checked and trial.folder.is_vacant():
+            continue
+        try:
+            checker.call(worker.check, trial.config, trial.folder)
+        except UserError as error:
+            is_added = trial.title.startswith(grid.UNCHANGED)
+            hint = " If that baseline is not wanted, name another with --baseline." * is_added
+            raise UserError(
+                f"{error}\nThat is in the trial: {trial.title}. None has run.{hint}"
+            ) from None
+        checked.add(program)
+
+
+def _workers(
+    first: Worker, start: Callable[..., Worker], devices: int, trials: Sequence[_Trial]
+) -> list[Worker]:
+    """One for each set of devices that a trial needs."""
+    each = max((trial.config.train.devices for trial in trials), default=1)
+    count = min(devices // each, len(trials))
+    if count <= 1:
+        return [first]
+    first.close()  # It has claimed memory on every GPU.
+    console.say(f"Running {count} trials at a time, each on {each} of {devices} devices.")
+    return [start(range(i * each, (i + 1) * each)) for i in range(count)]
+
+
+def _train(trials: Sequence[_Trial], idle: list[Worker], start: Callable[..., Worker]) -> None:
+    waiting, is_alone = collections.deque(trials), len(idle) == 1
+    busy: dict[object, tuple[Worker, _Trial, float]] = {}
+    while waiting or busy:
+        while waiting and idle:
+            free, trial = idle.pop(), waiting.popleft()
+            trial.folder.path.parent.mkdir(exist_ok=True)
+            outcomes.record(trial.folder, Outcome("unfinished"))
+            free.begin(worker.train, trial.config, trial.folder, is_alone)
+            busy[free.pipe] = free, trial, time.monotonic()
+        for pipe in multiprocessing.connection.wait([own.pipe for own, *_ in busy.values()]):
+            free, trial, started = busy.pop(pipe)
+            try:
+                outcome = free.answer()
+            except UserError as error:
+                outcome = Outcome("failed", str(error))
+            outcomes.record(trial.folder, outcome)
+            if outcome.status == "failed" and waiting:  # It may have left its device unusable.
+                free.close()
+                free = start(free.gpus)
+            idle.append(free)
+            done = len(trials) - len(waiting) - len(busy)
+            took = console.duration(time.monotonic() - started)
+            console.say(f"[{done}/{len(trials)}] {trial.title}: {_told(trial, outcome)} ({took})")
+
+
+def _told(trial: _Trial, outcome: Outcome) -> str:
+    if outcome.status != "finished":
+        return (
+            f"{outcome.status}. {first_line(outcome.message)} See {outcomes.log_of(trial.folder)}"
+        )
+    split, metric = comparison.ranking_split(trial.config), comparison.ranking_metric(trial.config)
+    return f"{split} {metric} {trial.folder.read_result()[split][metric]:.4f}"

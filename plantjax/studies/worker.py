@@ -1,0 +1,118 @@
+"""A process that runs trials one after another, so that a crash ends only its own trial.
+
+It keeps JAX started and the data indexed between trials. The sweep's process starts no backend.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import jax
+
+from plantjax import dataset, experiment, hardware
+from plantjax.config import files
+from plantjax.config.schema import Config
+from plantjax.errors import Diverged, UserError
+from plantjax.run_folder import RunFolder
+from plantjax.studies import outcomes
+from plantjax.studies.outcomes import Outcome
+
+_read = dataset.RememberingReader()
+
+
+class Worker:
+    def __init__(self, config_file: str, *, cpu: bool, gpus: Sequence[int] = ()) -> None:
+        """It sees only `gpus`, by their place among the visible ones; by default, all."""
+        self.gpus = gpus
+        context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
+        self.pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, config_file, cpu, gpus))
+        self._process.start()
+        theirs.close()
+
+    def begin(self, job: Callable[..., Any], *arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # If it has died, `answer` says so.
+            self.pipe.send((job, arguments))
+
+    def answer(self) -> Any:
+        try:
+            answer = self.pipe.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            code = self._process.exitcode
+            cause = " That is often for lack of memory." if code == -9 else ""
+            raise UserError(f"Its process ended with status {code}.{cause}") from None
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    def call(self, job: Callable[..., Any], *arguments: Any) -> Any:
+        self.begin(job, *arguments)
+        return self.answer()
+
+    def close(self) -> None:
+        self._process.terminate()
+        self._process.join()
+        self.pipe.close()
+
+
+def count_devices() -> int:
+    hardware.start()
+    return jax.local_device_count()
+
+
+def check(config: Config, folder: RunFolder) -> None:
+    experiment.check(config, folder, _read)
+
+
+def train(config: Config, folder: RunFolder, shows_progress: bool) -> Outcome:
+    log = outcomes.log_of(folder)
+    with (
+        log.open("a", encoding="utf-8", errors="replace") as file,
+        contextlib.redirect_stdout(file),
+        contextlib.redirect_stderr(sys.stderr if shows_progress else file),
+    ):
+        try:
+            experiment.run(config, folder, _read)
+        except Diverged as error:
+            print(error)
+            return Outcome("diverged", str(error).partition(". ")[0] + ".")
+        except (UserError, OSError) as error:
+            print(error)
+            return Outcome("failed", str(error))
+        except Exception as error:
+            traceback.print_exc(file=file)
+            return Outcome("failed", f"{type(error).__name__}: {error}")
+    return Outcome("finished")
+
+
+def _serve(pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The sweep's process ends its workers,
+    threading.Thread(target=_end_with_parent, daemon=True).start()  # even if it is killed.
+    hardware.keep_freed_memory()
+    if cpu:
+        hardware.ask_for_cpu()
+    if gpus:
+        hardware.ask_for_gpus(gpus)
+    files.load_config(config_file)  # For the models and augmentations that it adds.
+    while True:
+        job, arguments = pipe.recv()
+        try:
+            pipe.send(job(*arguments))
+        except (UserError, OSError) as error:
+            pipe.send(UserError(str(error)))
+        except Exception as error:  # A user's own model can raise anything.
+            pipe.send(UserError("".join(traceback.format_exception(error, limit=-3)).strip()))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
