@@ -1,10 +1,11 @@
-"""What a careful PyTorch user would write to segment or count. It does not import plantjax.
+"""What a careful PyTorch user would write for each task. It does not import plantjax.
 
-python benchmarks/peer_recipes.py segment|count DATA SEED RESULT.json
+python benchmarks/peer_recipes.py RECIPE DATA SEED RESULT.json
 """
 
 import copy
 import csv
+import functools
 import json
 import sys
 from collections.abc import Callable
@@ -28,11 +29,21 @@ def stacked(read: Callable[[Path], Any], paths: list[Path]) -> torch.Tensor:
         return torch.from_numpy(np.stack(list(pool.map(read, paths))))
 
 
-def photos(paths: list[Path], size: int) -> torch.Tensor:
-    def read(path: Path) -> Image.Image:
-        return Image.open(path).convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
+def resized(path: Path, size: int) -> Image.Image:
+    image = Image.open(path)
+    image.draft("RGB", (size, size))
+    return image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
 
-    return (stacked(read, paths).permute(0, 3, 1, 2) - MEAN) / STD  # Channels last.
+
+def photos(paths: list[Path], size: int) -> torch.Tensor:
+    pixels = stacked(lambda path: resized(path, size), paths)
+    return (pixels.permute(0, 3, 1, 2) - MEAN) / STD  # Channels last.
+
+
+def turned(*batch: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """A flip and a quarter turn, of images and of masks."""
+    turns, flips = int(torch.randint(4, ())), [3] * int(torch.randint(2, ()))
+    return tuple(t.rot90(turns, (2, 3)).flip(flips) if t.ndim == 4 else t for t in batch)
 
 
 def fit(
@@ -44,8 +55,9 @@ def fit(
     epochs: int,
     batch_size: int,
     rate: float,
+    augment: Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, ...]] = turned,
 ) -> None:
-    """AdamW, one cycle, flips and quarter turns; ends at the best epoch by `merit`."""
+    """AdamW and one cycle; ends at the best epoch by `merit`."""
     inputs, targets = train
     model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
@@ -55,11 +67,7 @@ def fit(
     for _ in range(epochs):
         model.train()
         for rows in torch.randperm(len(inputs)).split(batch_size)[:steps]:
-            turns, flips = int(torch.randint(4, ())), [3] * int(torch.randint(2, ()))
-            x, y = (
-                t.rot90(turns, (2, 3)).flip(flips) if t.ndim == 4 else t
-                for t in (inputs[rows], targets[rows])
-            )
+            x, y = augment(inputs[rows], targets[rows])
             optimizer.zero_grad()
             loss(model(x.contiguous(memory_format=torch.channels_last)), y).backward()
             optimizer.step()
@@ -130,7 +138,53 @@ def count(data: Path) -> dict[str, Any]:
     return {split: {"mse": mse(split)} for split in SPLITS[1:]}
 
 
+def classify(
+    data: Path, *, pretrained: bool, size: int, epochs: int, rate: float, batch_size: int
+) -> dict[str, Any]:
+    """timm's ResNet-18, with label smoothing, random crops and flips. Photos are decoded once."""
+    import timm
+    from torchvision.transforms import v2
+
+    names = sorted(folder.name for folder in (data / "train").iterdir())
+    paths = {split: sorted(next(data.glob(f"{split}*")).glob("*/*")) for split in SPLITS}
+    labels = {
+        s: torch.tensor([names.index(p.parent.name) for p in own]) for s, own in paths.items()
+    }
+    inputs = {split: photos(paths[split], size) for split in SPLITS[1:]}
+    kept = stacked(lambda path: resized(path, size * 4 // 3), paths["train"]).permute(0, 3, 1, 2)
+    crop = v2.Compose(
+        [v2.RandomResizedCrop(size, (0.5, 1)), v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
+    )
+    model = timm.create_model("resnet18.a1_in1k", pretrained=pretrained, num_classes=len(names))
+
+    def accuracy(split: str) -> float:
+        return (outputs(model, inputs[split]).argmax(1) == labels[split]).float().mean().item()
+
+    fit(
+        model,
+        (kept, labels["train"]),
+        nn.CrossEntropyLoss(label_smoothing=0.1),
+        lambda: accuracy("val"),
+        epochs=epochs,
+        batch_size=batch_size,
+        rate=rate,
+        augment=lambda x, y: ((torch.stack(list(map(crop, x))) - MEAN) / STD, y),
+    )
+    return {split: {"accuracy": accuracy(split)} for split in SPLITS[1:]}
+
+
+_tuned = functools.partial(classify, pretrained=True, epochs=4, batch_size=32)
+RECIPES = {
+    "segment": segment,
+    "count": count,
+    "beans": functools.partial(_tuned, size=192, rate=2e-3),
+    "plantvillage": functools.partial(_tuned, size=128, rate=3e-3),
+    "scratch": functools.partial(
+        classify, pretrained=False, size=64, epochs=20, rate=3e-3, batch_size=64
+    ),
+}
+
 if __name__ == "__main__":
-    task, data, seed, result = sys.argv[1:]
+    recipe, data, seed, result = sys.argv[1:]
     torch.manual_seed(int(seed))
-    Path(result).write_text(json.dumps({"segment": segment, "count": count}[task](Path(data))))
+    Path(result).write_text(json.dumps(RECIPES[recipe](Path(data))))

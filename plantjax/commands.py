@@ -96,7 +96,7 @@ def predict(args: argparse.Namespace) -> None:
         _check_replaceable(args.out, trained, chosen.columns)
     curves = None
     if growth.MEASURES.keys() & trained.columns and not args.submission:
-        curves = growth.curves(chosen.columns, args.plant_column, args.time_column)
+        curves = growth.curves(chosen.columns, trained.columns, args.plant_column, args.time_column)
     with contextlib.ExitStack() as claims:
         if args.masks:
             paths = claims.enter_context(_claimed(args.masks, ".png", trained, chosen))

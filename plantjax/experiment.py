@@ -46,7 +46,7 @@ Reader = Callable[[Config, Ancestry], Dataset]
 def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[str, Any]:
     """Trains in `folder`, resumes there, or returns the result that it already holds."""
     epoch_log.check_installed(config.train)
-    stored = _manifest_to_resume(config, folder)
+    stored = manifest_to_resume(config, folder)
     if stored and folder.result.exists():
         _check_finished(config, folder, stored, read)
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
@@ -67,7 +67,7 @@ def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[
 def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> None:
     """Raises what `run` would raise before it compiles, and writes nothing to `folder`."""
     epoch_log.check_installed(config.train)
-    stored = _manifest_to_resume(config, folder)
+    stored = manifest_to_resume(config, folder)
     if stored and folder.result.exists():
         _check_finished(config, folder, stored, read)
         return
@@ -123,7 +123,7 @@ def _prepare(
     return planning.make(config, data, machine, origin), data
 
 
-def _manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
+def manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
     if folder.is_vacant(but_for_segmenter=bool(config.model.segmenter)):
         return None
     stored = folder.read_manifest()

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +37,12 @@ class Curves:
     plants: Sequence[str]  # For each row.
     times: Sequence[float | datetime.datetime | None]
     time_title: str
+    measures: Collection[str]  # Those that are predicted; a table may have its own of that name.
     points: dict[str, dict[str, dict[Any, list[float]]]] = dataclasses.field(default_factory=dict)
 
     def watching(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
         for plant, time, row in zip(self.plants, self.times, rows, strict=True):
-            for measure in MEASURES.keys() & row.keys() if plant and time is not None else ():
+            for measure in row.keys() & self.measures if plant and time is not None else ():
                 by_time = self.points.setdefault(measure, {}).setdefault(plant, {})
                 by_time.setdefault(time, []).append(row[measure])
             yield row
@@ -72,7 +73,10 @@ class Curves:
 
 
 def curves(
-    columns: Mapping[str, Sequence[str]], plant: str | None, time: str | None
+    columns: Mapping[str, Sequence[str]],
+    predicted: Collection[str],
+    plant: str | None,
+    time: str | None,
 ) -> Curves | None:
     """From the named columns, or those with a usual title. None if there are none to be found."""
     plants, titles = _titles(columns, plant, PLANT_COLUMNS), _titles(columns, time, TIME_COLUMNS)
@@ -81,7 +85,12 @@ def curves(
     problems = []
     for title in titles if plants else ():
         try:
-            return Curves(columns[plants[0]], _times(columns[title], title), title)
+            return Curves(
+                columns[plants[0]],
+                _times(columns[title], title),
+                title,
+                MEASURES.keys() & predicted,
+            )
         except UserError as error:
             if time:
                 raise

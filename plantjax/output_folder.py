@@ -45,7 +45,8 @@ def claimed(folder: Path, names: Sequence[str], data: Sequence[Path] = ()) -> It
     for name, path in paths.items():
         if path.exists() and written.get(name) not in ("", _hashed(path)):
             raise UserError(
-                f"{path} exists, and plantjax did not write it as it is now. Choose another place."
+                f"{path} exists, and plantjax did not write it as it is now. "
+                "Rename or delete it, or choose another place."
             )
     storage.write_json(folder / _RECORD, written | dict.fromkeys(names, ""))
     for parent in parents:

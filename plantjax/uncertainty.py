@@ -92,7 +92,8 @@ def difference(
     alpha = 1 - (1 - ALPHA) ** (1 / comparisons)  # Šidák's.
     margin = _margin([(1, runs), (-1, baseline)], alpha)
     # A handful of photos on which two models disagree says little about their spread.
-    margin = max(margin, limits.grain * _unseen_share(int(sizes.sum()), alpha))
+    seen = int(sizes.sum()) if margin else len(sizes)
+    margin = max(margin, limits.grain * _unseen_share(seen, alpha))
     span = limits.most - limits.least
     return Estimate(value, (max(value - margin, -span), min(value + margin, span)))
 

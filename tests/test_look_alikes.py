@@ -130,3 +130,30 @@ def test_a_leaky_split_is_announced_and_also_scored_without_the_leaks(tmp_path, 
     )
     assert "Left out 4 photos" in capsys.readouterr().out
     assert read_json(tmp_path / "m.json")["accuracy"] == pytest.approx(np.mean(hits))
+
+
+def test_a_slow_series_is_not_one_chain_of_copies(tmp_path):
+    for camera in range(2):
+        write_series([tmp_path / str(camera) / f"{t}.png" for t in range(500)], camera)
+    data = read_data(tmp_path)
+    assert [len(series.files) for series in data.look_alikes.series] == [500, 500]
+    assert closest_across(data, lambda f: (f[0], int(f[2:-4]))) > 3
+
+
+def test_eighty_copies_of_each_photo_stay_one_set(tmp_path):
+    rng = np.random.default_rng(0)
+    for path in scenes(tmp_path, 8):
+        for i in range(80):
+            copy = path.with_name(f"{rng.integers(10**9)}.{path.stem}.jpg")
+            copies.write_copy(rng, path, copy, ("flipped", "turned", "all at once")[i % 3])
+    data = read_data(tmp_path)
+    assert len({(s.file.split(".")[-2].split("/")[-1], s.alike) for s in data.samples}) == 8
+
+
+def test_your_groups_stay_yours_whatever_their_names(tmp_path):
+    write_series([tmp_path / f"{t}.png" for t in range(100)])
+    rows = "".join(f"{t}.png,{t % 3},block {t // 10}\n" for t in range(100))
+    (tmp_path / "labels.csv").write_text("file,count,group\n" + rows)
+    data = read_data(tmp_path, {"task": "count"})
+    assert not data.look_alikes.series
+    assert not data.part("gap")

@@ -50,6 +50,11 @@ def test_three_photos_do_not_make_a_difference():
     assert low < 0 < 0.01 < high
 
 
+def test_agreeing_on_four_plants_does_not_show_that_two_models_are_equal():
+    perfect = mean_of([1] * 800, np.arange(800) // 200)
+    assert uncertainty.difference([perfect], [perfect], RATE).interval[1] > 0.5
+
+
 def test_macro_f1_is_resampled_as_scikit_learn_would_score_it():
     rng = np.random.default_rng(0)
     truth, labels = rng.choice(list("abcd"), (2, 30), p=[0.5, 0.3, 0.15, 0.05])

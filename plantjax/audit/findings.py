@@ -61,7 +61,7 @@ def of(data: Dataset, unreadable: dict[str, str]) -> Findings:
     )
     names = naturally_sorted({name for name, _ in tally})
     background = None
-    if has_labels:
+    if data.index.kind == "label":
         background = probe.background(samples, cache.thumbnails(data.photos_of(samples)))
     return {
         "root": str(data.index.root),

@@ -33,11 +33,11 @@ class Likeness:
         parts = zip(*(_described(thumbnails[i : i + _CHUNK]) for i in starts), strict=True)
         self._detail, self._texture, self._outline = map(np.concatenate, parts)
 
-    def candidates(self) -> np.ndarray:
-        """int [P, 2]: each photo with those nearest to it, at most NEAREST."""
+    def candidates(self, among: np.ndarray) -> np.ndarray:
+        """int [P, 2]: each of some photos [M] with those of them nearest to it, at most NEAREST."""
         from scipy.spatial import KDTree  # Slow to import, and `predict` does without.
 
-        rows = np.flatnonzero(self._detail.any(axis=(1, 2)))
+        rows = among[self._detail.any(axis=(1, 2))[among]]
         _, found = KDTree(self._outline[rows]).query(
             self._outline[rows],
             NEAREST + 1,

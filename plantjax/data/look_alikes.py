@@ -9,7 +9,7 @@ import numpy as np
 
 from plantjax.data import cache, series, ties
 from plantjax.data.index import Index, Sample
-from plantjax.data.likeness import Likeness
+from plantjax.data.likeness import NEAREST, Likeness
 from plantjax.data.photos import Photo
 
 _COPY = 0.88  # The least correlation of a copy with its original.
@@ -40,10 +40,14 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], LookAlike
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     pairs, worst = _alike(likeness, samples)
     limits = _copy_limits(likeness, pairs, counts[classes])
-    originals = ties.components(pairs[worst <= limits[pairs[:, 0]]], len(samples))
+    # Within a crowd each photo counts for itself, or a slow series would be one chain of copies.
+    originals = ties.components(pairs[np.isinf(limits[pairs[:, 0]])], len(samples))
 
     names, found, neighbours = [""] * len(samples), [], [pairs[:0]]
     for frames in _series(likeness, samples, pairs, originals, classes):
+        limits[frames] = limits[frames].clip(max=_EXACT)
+        if _is_grouped(samples[frames[0]]):
+            continue
         length = series.block_length(int(counts[classes[frames]].min()))
         gap = series.gap_length(length)
         found.append(Series(tuple(samples[i].file for i in frames), gap))
@@ -51,7 +55,6 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], LookAlike
         for block in series.blocks(frames, [samples[i].given_split for i in frames], length):
             for i in block:
                 names[i] = series.block_name(samples[block[0]].sha256)
-        limits[frames] = limits[frames].clip(max=_EXACT)
     copies = pairs[worst <= limits[pairs[:, 0]]]
     # Frames are held together by their blocks: through copies, a still series would be one chain.
     is_loose = np.array([not name for name in names])
@@ -70,19 +73,30 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], LookAlike
 
 def _alike(likeness: Likeness, samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
     """Pairs [P, 2] that are identical or correlate as copies do, and their `worst` [P]."""
-    # With photos in a row as well, which show where a whole folder shares its background.
-    in_a_row = series.lagged(np.arange(len(samples)), 1)
-    in_a_row = in_a_row[likeness.as_they_lie(in_a_row) >= _COPY]
-    pairs = np.unique(np.vstack([likeness.candidates(), in_a_row]), axis=0)
-    correlation, worst = likeness.match(pairs)
     first: dict[str, int] = {}
     same = [(j, i) for i, s in enumerate(samples) if (j := first.setdefault(s.sha256, i)) != i]
-    # Seedlings can look alike too, so it takes more to join what the user has told apart.
-    groups = [{samples[i].group for i in pair} - {""} for pair in pairs.tolist()]
-    is_apart = np.array([len(own) > 1 for own in groups], bool)
-    is_alike = (correlation >= _COPY) & ~(is_apart & (worst > _EXACT))
-    pairs = np.vstack([pairs[is_alike], np.array(same, int).reshape(-1, 2)])
-    return pairs, np.append(worst[is_alike], np.zeros(len(same)))
+    found, worsts, rows = (
+        [np.array(same, int).reshape(-1, 2)],
+        [np.zeros(len(same))],
+        np.arange(len(samples)),
+    )
+    # With photos in a row as well, which show where a whole folder shares its background.
+    in_a_row = series.lagged(rows, 1)
+    extra = in_a_row[likeness.as_they_lie(in_a_row) >= _COPY]
+    while True:
+        pairs = np.unique(np.vstack([likeness.candidates(rows), extra]), axis=0)
+        correlation, worst = likeness.match(pairs)
+        # Seedlings can look alike too, so it takes more to join what the user has told apart.
+        groups = [{samples[i].group for i in pair} - {""} for pair in pairs.tolist()]
+        is_apart = np.array([len(own) > 1 for own in groups], bool)
+        is_alike = (correlation >= _COPY) & ~(is_apart & (worst > _EXACT))
+        found.append(pairs[is_alike])
+        worsts.append(worst[is_alike])
+        # Many close copies fill one another's lists and hide the rest, so go on with one of each.
+        if np.bincount(found[-1].ravel()).max(initial=0) < NEAREST:
+            return np.vstack(found), np.concatenate(worsts)
+        sets = ties.components(np.vstack(found), len(samples))
+        rows, extra = np.sort(np.unique(sets, return_index=True)[1]), extra[:0]
 
 
 def _copy_limits(likeness: Likeness, pairs: np.ndarray, class_sizes: np.ndarray) -> np.ndarray:
@@ -97,9 +111,16 @@ def _copy_limits(likeness: Likeness, pairs: np.ndarray, class_sizes: np.ndarray)
             mixed = np.random.default_rng(0).permutation(members)
             some = series.sampled(np.column_stack([mixed, np.roll(mixed, 1)]))
             typical = float(np.median(likeness.match(some).worst))
-            if typical > _STILL or len(members) > min(_MOST_COPIES, class_sizes[members].max() / 2):
+            is_many = len(members) > min(_MOST_COPIES, class_sizes[members].max() / 2)
+            # A camera does not flip its frames.
+            if typical > _STILL or (is_many and np.median(likeness.as_they_lie(some)) >= _COPY):
                 limits[members] = min(_EXACT, typical / 4)
     return limits
+
+
+def _is_grouped(sample: Sample) -> bool:
+    """The user's groups go before blocks. An audit's blocks are found anew, with their gaps."""
+    return bool(sample.group) and not series.is_block(sample.group)
 
 
 def _series(
@@ -109,13 +130,11 @@ def _series(
     originals: np.ndarray,
     classes: np.ndarray,
 ) -> Iterator[np.ndarray]:
-    """Each one's frames in order. The user's groups go before them, unless they are an audit's."""
-    is_free = np.array([not s.group or series.is_block(s.group) for s in samples])
-    if is_free.sum() < series.LEAST_FRAMES:
-        return
+    """Each one's frames in order. They all have groups, or none has."""
     ranks = series.name_ranks([sample.file for sample in samples])
     links = np.vstack([alike, series.successions(likeness, ranks)])
-    links = links[is_free[links].all(axis=1)]
+    is_grouped = np.array(list(map(_is_grouped, samples)))
+    links = links[is_grouped[links[:, 0]] == is_grouped[links[:, 1]]]
     scenes, by_scene = ties.components(links, len(samples)), collections.defaultdict(list)
     for link in links.tolist():
         by_scene[scenes[link[0]]].append(link)

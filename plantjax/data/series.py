@@ -12,7 +12,6 @@ from plantjax.naming import natural_key
 
 LEAST_FRAMES = 6
 NEXT_FRAME = 0.5  # The correlation that a frame has with the next, at the least.
-_BLOCK = "block "
 _BLOCKS_PER_CLASS = 40  # So that a tenth of the data is still several blocks.
 _SAMPLED_PAIRS = 200
 # Frames in a row differ by at most this share of what distant ones do. An order that was itself
@@ -21,11 +20,11 @@ _BY_NAME, _BY_LIKENESS = 0.8, 0.4
 
 
 def is_block(name: str) -> bool:
-    return name.startswith(_BLOCK)
+    return bool(re.fullmatch(r"block [0-9a-f]{16}", name))
 
 
 def block_name(first_sha256: str) -> str:
-    return _BLOCK + first_sha256[:16]
+    return f"block {first_sha256[:16]}"
 
 
 def name_ranks(files: Sequence[str]) -> list[np.ndarray]:

@@ -142,15 +142,16 @@ def _scores(
     ]
     base = found[0] if rows[0] is baseline and baseline.is_whole else None
     others = [
-        scores
+        (row, scores)
         for row, scores in zip(rows, found, strict=True)
         if row is not baseline and row.is_whole and scores and scores.is_paired
     ]
-    for scores in others if base and base.is_paired else ():
+    for row, scores in others if base and base.is_paired else ():
         assert base
+        seeds = max(len({run.config.seed for run in own.records}) for own in (row, baseline))
         runs = scores.by_metric[metric], base.by_metric[metric]
         scores.difference = uncertainty.difference(*runs, task.metric_ranges[metric], len(others))
-        scores.verdict = _verdict(scores.difference, task, metric, max(map(len, runs)))
+        scores.verdict = _verdict(scores.difference, task, metric, seeds)
     return found
 
 

@@ -14,6 +14,7 @@ from plantjax.studies.comparison import Comparison, Row, Scores
 from plantjax.studies.outcomes import STATUSES
 from plantjax.uncertainty import Estimate
 
+_SPLITS = {"val": "validation", FOLD: "out-of-fold"}
 _FILES = ("summary.csv", "summary.md", "summary.html")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -23,6 +24,11 @@ def text(compared: Comparison) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     return "\n".join(["", *lines, "", *_conclusions(compared), *compared.notes])
+
+
+def check_writable(folder: Path) -> None:
+    with output_folder.claimed(folder, _FILES):
+        pass
 
 
 def write(folder: Path, compared: Comparison) -> None:
@@ -86,9 +92,12 @@ def _conclusions(compared: Comparison) -> Iterator[str]:
         yield f"{waiting:,} trials are unfinished. The winner and test scores wait for them."
     if not winner or not winner.ranked or len(compared.rows) == 1:
         return
+    if sum(row.is_whole and bool(row.ranked and row.ranked.is_paired) for row in compared.rows) < 2:
+        yield "No two settings could be compared."
+        return
     score = winner.ranked.by_metric[compared.metric][0]
     groups = f" in {len(score.sizes):,} groups" if len(score.sizes) < score.sizes.sum() else ""
-    basis = f"on {score.sizes.sum():,} validation photos{groups}"
+    basis = f"on {score.sizes.sum():,} {_SPLITS[compared.split]} photos{groups}"
     if winner is baseline:
         yield f"No setting ranks above the baseline, {basis}."
     elif winner.ranked.verdict:

@@ -5,15 +5,16 @@ import contextlib
 import dataclasses
 import multiprocessing.connection
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import filelock
 
-from plantjax import console
+from plantjax import console, experiment
 from plantjax.config.schema import Config
 from plantjax.errors import UserError, first_line
+from plantjax.naming import in_a_line
 from plantjax.run_folder import RunFolder
 from plantjax.studies import comparison, grid, outcomes, summary, worker
 from plantjax.studies.comparison import Comparison
@@ -55,15 +56,17 @@ def run(
 
         first = start()
         devices = first.call(worker.count_devices)
-        _check(first, trials)
+        own = trials[shard[0] % shard[1] :: shard[1]]
+        _check(first, trials, {trial.folder for trial in own})
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(outcomes.lock_of(folder)):
+            summary.check_writable(folder)
+            _say_dropped(folder, listed)
             outcomes.write_listing(folder, listed)
-        own = trials[shard[0] % shard[1] :: shard[1]]
         left = [t for t in own if outcomes.of(t.folder).status in ("unfinished", "failed")]
         if len(left) < len(own):
             console.say(f"{len(own) - len(left):,} have run already.")
-        _train(left, _workers(first, start, devices, left), start)
+        _train(left, _workers(first, start, devices, left), start, metric)
 
     with filelock.FileLock(outcomes.lock_of(folder)):
         compared = comparison.compare(listed, metric)
@@ -83,7 +86,16 @@ def _trial(setting: str, trial: grid.Trial, folder: Path) -> _Trial:
     )
 
 
-def _check(checker: Worker, trials: Sequence[_Trial]) -> None:
+def _say_dropped(folder: Path, listed: Sequence[Runs]) -> None:
+    now = {runs.folders[0].path.parent for runs in listed}
+    earlier = outcomes.read_listing(folder) if outcomes.is_sweep(folder) else []
+    if names := [runs.name for runs in earlier if runs.folders[0].path.parent not in now]:
+        console.say(
+            f"Earlier settings stay in the folder, but not in the table: {in_a_line(names)}"
+        )
+
+
+def _check(checker: Worker, trials: Sequence[_Trial], own: Collection[RunFolder]) -> None:
     checked = set()
     for trial in trials:
         knobs = dataclasses.replace(trial.config.optim, learning_rate=0, weight_decay=0)
@@ -91,6 +103,10 @@ def _check(checker: Worker, trials: Sequence[_Trial]) -> None:
         if program in checked and trial.folder.is_vacant():
             continue
         try:
+            if trial.folder not in own and not trial.folder.is_vacant():
+                # Another shard may be rotating its checkpoints.
+                experiment.manifest_to_resume(trial.config, trial.folder)
+                continue
             checker.call(worker.check, trial.config, trial.folder)
         except UserError as error:
             is_added = trial.title.startswith(grid.UNCHANGED)
@@ -114,7 +130,9 @@ def _workers(
     return [start(range(i * each, (i + 1) * each)) for i in range(count)]
 
 
-def _train(trials: Sequence[_Trial], idle: list[Worker], start: Callable[..., Worker]) -> None:
+def _train(
+    trials: Sequence[_Trial], idle: list[Worker], start: Callable[..., Worker], metric: str
+) -> None:
     waiting, is_alone = collections.deque(trials), len(idle) == 1
     busy: dict[object, tuple[Worker, _Trial, float]] = {}
     while waiting or busy:
@@ -137,13 +155,17 @@ def _train(trials: Sequence[_Trial], idle: list[Worker], start: Callable[..., Wo
             idle.append(free)
             done = len(trials) - len(waiting) - len(busy)
             took = console.duration(time.monotonic() - started)
-            console.say(f"[{done}/{len(trials)}] {trial.title}: {_told(trial, outcome)} ({took})")
+            told = _told(trial, outcome, metric)
+            console.say(f"[{done}/{len(trials)}] {trial.title}: {told} ({took})")
 
 
-def _told(trial: _Trial, outcome: Outcome) -> str:
+def _told(trial: _Trial, outcome: Outcome, metric: str) -> str:
     if outcome.status != "finished":
         return (
             f"{outcome.status}. {first_line(outcome.message)} See {outcomes.log_of(trial.folder)}"
         )
-    split, metric = comparison.ranking_split(trial.config), comparison.ranking_metric(trial.config)
+    split, metric = (
+        comparison.ranking_split(trial.config),
+        comparison.ranking_metric(trial.config, metric),
+    )
     return f"{split} {metric} {trial.folder.read_result()[split][metric]:.4f}"
