@@ -150,8 +150,10 @@ def classify(
     labels = {
         s: torch.tensor([names.index(p.parent.name) for p in own]) for s, own in paths.items()
     }
-    inputs = {split: photos(paths[split], size) for split in SPLITS[1:]}
-    kept = stacked(lambda path: resized(path, size * 4 // 3), paths["train"]).permute(0, 3, 1, 2)
+    centre = v2.CenterCrop(size)  # At the scale of a typical training crop.
+    inputs = {split: centre(photos(paths[split], size * 8 // 7)) for split in SPLITS[1:]}
+    # Whole: shrinking them first, and again in the crop, blurs training and costs much accuracy.
+    kept = stacked(lambda path: Image.open(path).convert("RGB"), paths["train"]).permute(0, 3, 1, 2)
     crop = v2.Compose(
         [v2.RandomResizedCrop(size, (0.5, 1)), v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
     )

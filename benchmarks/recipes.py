@@ -1,6 +1,6 @@
 """From photos to a scored model: a shipped recipe against its peer, whole processes, from cold.
 
-    python benchmarks/recipes.py RECIPE --data DIR --peer-python TORCH_ENV/bin/python --out FILE.json
+    python benchmarks/recipes.py RECIPE --data DIR --peer-python TIMM_ENV/bin/python --out FILE
 
 `segment` takes DIR/{train,val,test}/{images,masks}, `count` a labels.csv of file, count and split,
 and the others DIR/{train,val,test}/<class>. Runs that --out already holds are not repeated.

@@ -21,6 +21,7 @@ from plantjax import (
     pipeline,
     report,
     scoring,
+    solving,
     splitting,
     storage,
     trainer,
@@ -75,7 +76,7 @@ def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> Non
     if first:
         check(first, folder.segmenter(), read)
     origin = origins.read(config.model) if first else _origin(config, folder, stored)
-    plan, _ = _prepare(config, folder, origin, hardware.start(), read)
+    plan, _ = _prepare(config, folder, origin, stored, read)
     network = plan.network
     plan.task.check_outputs(jax.eval_shape(network.infer, network.shapes, network.example()))
 
@@ -83,13 +84,13 @@ def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> Non
 def _check_finished(config: Config, folder: RunFolder, stored: Manifest, read: Reader) -> None:
     # With its data gone or in the cache, the same command can only mean the same data.
     where = config.data.path or config.data.table or next(iter(config.data.folders), "")
-    if os.path.exists(os.path.expanduser(where)) or config.data != stored.config.data:
+    if os.path.exists(os.path.expanduser(where)) or config.data != stored.given_config.data:
         _read_data(config, folder, folder.read_ancestry(stored), read)
 
 
 def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Reader) -> None:
     hardware.keep_freed_memory()
-    machine = hardware.start()
+    hardware.start()
     if not stored and (first := pipeline.config_to_train(config)):
         check(config, folder, read)
         console.say(
@@ -101,33 +102,35 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Rea
     stopwatch = Stopwatch()
     with stopwatch.timing("prepare"), devices.together():
         origin = _origin(config, folder, stored)
-        plan, data = _prepare(config, folder, origin, machine, read)
+        plan, data = _prepare(config, folder, origin, stored, read)
         _introduce(plan, data, folder)
         steps = trainer.Trainer(plan, Arrays(plan, data).for_steps())
-    history = History(config, plan.task, plan.epochs, stopwatch)
+    history = History(plan.config, plan.task, plan.epochs, stopwatch)
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_leader():
                 lock.enter_context(folder.locked())
                 _start(folder, plan, data, is_new=stored is None)
         with devices.together():
-            loop.fit(steps, folder, history)
+            loop.fit(steps, folder, history, lambda: solving.solve(plan, data))
         with devices.together():
             _finish(plan, data, folder, history)
 
 
 def _prepare(
-    config: Config, folder: RunFolder, origin: Origin, machine: hardware.Platform, read: Reader
+    config: Config, folder: RunFolder, origin: Origin, stored: Manifest | None, read: Reader
 ) -> tuple[Plan, Dataset]:
     data = _read_data(config, folder, origin.ancestry, read)
-    return planning.make(config, data, machine, origin), data
+    return planning.make(
+        config, data, hardware.start(), origin, stored.chosen if stored else None
+    ), data
 
 
 def manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
     if folder.is_vacant(but_for_segmenter=bool(config.model.segmenter)):
         return None
     stored = folder.read_manifest()
-    _refuse(folder, "recipe", values.recipe_changes(stored.config, config))
+    _refuse(folder, "recipe", values.recipe_changes(stored.given_config, config))
     return stored
 
 
@@ -204,7 +207,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
     with history.stopwatch.timing("score"):
         inference = Inference(folder, plan.devices, plan.network.kernels, best_epoch)
         scored = {
-            name: scoring.score(inference, data, samples, name, with_maps=True)
+            name: scoring.score(inference, data, samples, name)
             for name in data.parts
             if name != "train" and (samples := data.part(name))
         }
@@ -230,7 +233,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         "data_root": str(data.index.root),
         "generated_data": data.index.generated,
     }
-    report.write(folder, plan, data, history, scored, result)
+    report.write(folder, plan, data, history, inference, scored, result)
     storage.write_json(folder.result, result | {"seconds": history.stopwatch.read()})
 
 

@@ -1,4 +1,4 @@
-"""What a frozen backbone makes of unaugmented photos: computed once, and kept in the cache."""
+"""What a pretrained backbone makes of unaugmented photos: computed once, and kept in the cache."""
 
 import functools
 from collections.abc import Sequence
@@ -16,16 +16,16 @@ from plantjax.plan import Plan
 class Features:
     def __init__(self, plan: Plan) -> None:
         self._preprocessing, network = plan.augmenter.preprocessing, plan.network
-        self._batch_size = plan.platform.feature_batch_size
+        size = self._preprocessing.image_size
+        self._batch_size = max(round(plan.platform.feature_batch_size * (224 / size) ** 2), 1)
 
         def backbone(arrays: origin.Arrays, images: jax.Array) -> jax.Array:
             inputs = self._preprocessing.normalise(images)
             return network.condensed(network.shapes.replaced(arrays), inputs)
 
         # On one device of each process, which then need not wait for one another.
-        arrays = {name: plan.pretrained[name] for name in network.frozen}
+        arrays = {name: a for name, a in plan.pretrained.items() if not name.startswith("head.")}
         self._arrays = jax.device_put(arrays, jax.local_devices()[0])
-        size = self._preprocessing.image_size
         images = jax.ShapeDtypeStruct((self._batch_size, size, size, 3), np.uint8)
         self._program = jax.jit(
             backbone, compiler_options=dict(network.kernels.compiler_options)
@@ -37,7 +37,7 @@ class Features:
         return self._program.compile()
 
     def of(self, photos: Sequence[Photo]) -> cache.Arrays:
-        """The head's `inputs`, float32 [N, h, w, C]."""
+        """The head's `inputs`, float32 [N, ...]."""
 
         def fill(features: np.ndarray) -> None:
             images = cache.centre_views(photos, self._preprocessing)["images"]

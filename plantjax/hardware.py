@@ -37,8 +37,12 @@ class Platform:
     kernels: Kernels
     augment_on: str
     resident_bytes: float  # How much of each device's memory the photos may take.
-    feature_batch_size: int  # For a frozen backbone; on a CPU, what stays in the cache.
+    feature_batch_size: int  # For a backbone at 224 px; on a CPU, what stays in the cache.
     steps_in_flight: int  # How far the host may run ahead of the device.
+    # For the keys that a config leaves to `sizing`.
+    pixels_per_run: float  # Through the backbone, at an effort of 1.
+    pixels_per_batch: float
+    least_epochs: int  # Of gradient steps, where any are called for.
     # Rough figures, assumed and not measured, that decide only how many devices are worthwhile.
     flops_per_second: float
     link_bytes_per_second: float
@@ -52,6 +56,9 @@ CPU = Platform(
     resident_bytes=0,
     feature_batch_size=12,
     steps_in_flight=1,
+    pixels_per_run=6e7,
+    pixels_per_batch=1e6,
+    least_epochs=2,
     flops_per_second=1e11,
     link_bytes_per_second=5e9,
     least_images_per_device=1,
@@ -63,6 +70,9 @@ GPU = Platform(
     resident_bytes=8e9,
     feature_batch_size=64,
     steps_in_flight=8,
+    pixels_per_run=2e9,
+    pixels_per_batch=4e6,
+    least_epochs=10,
     flops_per_second=1e14,
     link_bytes_per_second=1e11,
     least_images_per_device=16,

@@ -24,8 +24,8 @@ from plantjax.preprocessing import VIEWS, with_priors
 from plantjax.run_folder import RunFolder
 from plantjax.tasks import TASKS
 
-_VIEWS_PER_DEVICE = 20  # Whole photos at any number of views, so one program serves them all.
-_PIXELS_PER_DEVICE = 40 * 224**2
+_VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
+_PIXELS_PER_DEVICE = 20 * 224**2
 _DENSE_COST = 8  # A model with an output per pixel has about that many times the activations.
 
 Problems = dict[int, decode.UnreadablePhoto]  # By position in the batch.

@@ -4,22 +4,25 @@ import collections
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
+import numpy as np
 
 from plantjax import checkpoints, console, epoch_log
 from plantjax.errors import Diverged
 from plantjax.feed import Batch
 from plantjax.history import History
 from plantjax.run_folder import RunFolder
+from plantjax.solving import Solved
 from plantjax.step import State
+from plantjax.tasks.task import Metrics
 from plantjax.trainer import Trainer
 
 _EXPLODED = 1e6  # Every task's objective starts near 1.
 
 
-def fit(trainer: Trainer, folder: RunFolder, history: History) -> None:
+def fit(trainer: Trainer, folder: RunFolder, history: History, solve: Callable[[], Solved]) -> None:
     """Trains to the end, from the folder's latest checkpoint if it has one."""
     saved = None
     if latest := checkpoints.read_latest(folder.checkpoints, trainer.template):
@@ -30,7 +33,7 @@ def fit(trainer: Trainer, folder: RunFolder, history: History) -> None:
         state = trainer.compile(saved)
     del latest, saved  # The host's copy of the state.
     with checkpoints.Writer(folder.checkpoints) as writer:
-        _Loop(trainer, history, writer, state).run(folder)
+        _Loop(trainer, history, writer, state).run(folder, solve)
         with history.stopwatch.timing("checkpoint"):
             writer.wait()
 
@@ -45,9 +48,11 @@ class _Loop:
         self._step = int(state.step)
         self._last_loss: jax.Array | float = 0
 
-    def run(self, folder: RunFolder) -> None:
+    def run(self, folder: RunFolder, solve: Callable[[], Solved]) -> None:
         settings, order, epochs = self._config.train, self._order, self._history.planned_epochs
-        steps = range(self._step, epochs * order.steps)
+        steps = range(
+            max(self._step, self._trainer.steps.schedule.first_step), epochs * order.steps
+        )
         with (
             epoch_log.opened(folder, self._history, settings) as log,
             self._trainer.train_feed.batches(steps) as batches,
@@ -59,12 +64,24 @@ class _Loop:
                 epoch = len(self._history.epochs) + 1
                 self._trainer.set_learning_rate(self._history.learning_rate())
                 bar.title = f"epoch {epoch}/{epochs}"
-                with jax.transfer_guard("disallow"):
-                    images_per_second = self._train_epoch(epoch, batches, bar)
-                self._validate(epoch, images_per_second)
+                if epoch == 1 and settings.solve_head:
+                    self._solve(solve)
+                else:
+                    with jax.transfer_guard("disallow"):
+                        images_per_second = self._train_epoch(epoch, batches, bar)
+                    self._validate(epoch, images_per_second)
                 log()
                 if self._history.is_over() or self._writer.is_due(0):
                     self._save()
+
+    def _solve(self, solve: Callable[[], Solved]) -> None:
+        started = time.monotonic()
+        with self._history.stopwatch.timing("train"):
+            head, train, val = solve()
+        self._step, put = self._order.steps, self._trainer.plan.devices.replicate
+        weights = self._state.weights.replaced(put(head))
+        self._state = self._state._replace(step=put(np.int32(self._step)), weights=weights)
+        self._record(1, 0, train, val, self._order.rows / (time.monotonic() - started))
 
     def _train_epoch(self, epoch: int, batches: Iterator[Batch], bar: console.Progress) -> float:
         """Runs what is left of the epoch, and returns its images per second."""
@@ -104,12 +121,18 @@ class _Loop:
                 + (" The best weights so far stay in checkpoints/." if history.epochs else "")
             )
         self._state = self._state._replace(sums=trainer.zero_sums())
-        share = float(trainer.steps.schedule(self._step - 1))
+        rate = history.learning_rate() * float(trainer.steps.schedule(self._step - 1))
+        self._record(epoch, rate, train, val, images_per_second)
+
+    def _record(
+        self, epoch: int, rate: float, train: Metrics, val: Metrics, images_per_second: float
+    ) -> None:
+        history = self._history
         history.epochs.append(
             {
                 "epoch": epoch,
                 "step": self._step,
-                "learning_rate": float(f"{history.learning_rate() * share:.6g}"),
+                "learning_rate": float(f"{rate:.6g}"),
                 "train": train,
                 "val": val,
                 "images_per_second": round(images_per_second, 2),

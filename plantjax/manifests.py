@@ -35,6 +35,7 @@ def of(plan: Plan, data: Dataset) -> Manifest:
         pretrained=plan.origin.record(),
         segmenter=plan.origin.segmenter_record,
         task=plan.task.facts,
+        chosen=dict(plan.chosen),
     )
 
 

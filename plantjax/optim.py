@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-OPTIMIZERS = ("sgd", "adam", "adamw")
+OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
 SCHEDULES = ("step", "constant", "cosine", "one_cycle", "plateau")
 
 _CYCLE_RISE = 0.3  # The share of a run, and
@@ -23,7 +23,26 @@ def optimizer(
     if name == "sgd":
         return optax.chain(decay, optax.sgd(learning_rate, momentum, nesterov))
     adam, descend = optax.scale_by_adam(momentum), optax.scale_by_learning_rate(learning_rate)
-    return optax.chain(*((adam, decay) if name == "adamw" else (decay, adam)), descend)
+    if name == "muon":
+        adam = optax.partition({"muon": _muon(momentum), "adam": adam}, _by_optimizer)
+    return optax.chain(*((decay, adam) if name == "adam" else (adam, decay)), descend)
+
+
+def _muon(momentum: float) -> optax.GradientTransformation:
+    """Orthogonalised momentum for convolutions, scaled to the size of Adam's steps."""
+    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+    return optax.chain(
+        optax.contrib.scale_by_muon(
+            beta=momentum, weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: axes, tree)
+        ),
+        optax.stateless_with_tree_map(
+            lambda step, _: step * 0.2 * math.sqrt(max(step.size // step.shape[3], step.shape[3]))
+        ),
+    )
+
+
+def _by_optimizer(params: optax.Params) -> optax.Params:
+    return jax.tree.map(lambda param: "muon" if param.ndim == 4 else "adam", params)
 
 
 def _kernels(params: optax.Params) -> optax.Params:
@@ -40,12 +59,14 @@ class Schedule:
     warmup_epochs: float
     decay_epochs: int  # 0 for no drops.
     decay_factor: float
+    first_step: int = 0  # Where gradient steps begin.
 
     def __call__(self, step: jax.Array | int) -> jax.Array:
         """The share of the full rate at `step`, counted from 0: int [] -> float32 []."""
         total, warmup = (n * self.steps_per_epoch for n in (self.epochs, self.warmup_epochs))
+        step, total = step - self.first_step, total - self.first_step
         if self.name == "one_cycle":
-            warmup = warmup or _CYCLE_RISE * total
+            warmup = warmup or _CYCLE_RISE * max(total, 1)
             share = 1 - (1 - _CYCLE_START) * _half_cosine(step / warmup)
         else:
             share = jnp.minimum((step + 1) / max(warmup, 1), 1)

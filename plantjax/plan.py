@@ -4,13 +4,15 @@ import dataclasses
 import functools
 import math
 import statistics
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax import architecture, devices
+from plantjax import architecture, devices, sizing
 from plantjax.augment import Augmenter
+from plantjax.config import values
 from plantjax.config.schema import Config
 from plantjax.data.cache import Canvas
 from plantjax.dataset import Dataset
@@ -23,10 +25,13 @@ from plantjax.preprocessing import Preprocessing
 from plantjax.tasks import TASKS
 from plantjax.tasks.task import Problem, Task
 
+_LEAST_SIDE = 8
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    config: Config
+    config: Config  # With what was `chosen` filled in.
+    chosen: Mapping[str, int]
     platform: Platform
     problem: Problem
     task: Task
@@ -44,8 +49,24 @@ class Plan:
     resident: bool
     notes: list[str]
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether any epoch is of gradient steps."""
+        return self.epochs > self.config.train.solve_head
 
-def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -> Plan:
+
+def make(
+    config: Config,
+    dataset: Dataset,
+    platform: Platform,
+    origin: Origin,
+    sizes: Mapping[str, int] | None = None,
+) -> Plan:
+    """`sizes` are those chosen when the run began, which may have been on another device."""
+    sizes = sizing.choose(config, dataset, platform) if sizes is None else sizes
+    config = values.replaced(config, sizes)
+    if config.data.image_size < _LEAST_SIDE:
+        raise UserError(f"data.image_size={config.data.image_size} is too small; use 8 or more.")
     problem = dataset.problem(config)
     task = TASKS[config.task].posed(problem)
     for key in ("select_by", "watch"):
@@ -55,6 +76,7 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
             raise UserError(
                 f"train.{key}={name} is not a metric. {suggestion(name, task.metric_signs)}"
             )
+    _check_solvable(config, task)
     precision = platform.precision if config.train.precision == "auto" else config.train.precision
     kernels = deterministic(platform.kernels) if config.train.deterministic else platform.kernels
     network = architecture.network(config, task, jnp.dtype(precision), kernels)
@@ -78,7 +100,7 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
 
     canvas, stored = None, dataset.stored("train")
     train_bytes = val_bytes = data.image_size**2 * 3
-    if augmenter.is_on and preprocessing.scales:
+    if augmenter.needs_photos:
         canvas = Canvas.around(dataset.photos_of(stored), preprocessing, augmenter.smallest_area)
         train_bytes = math.prod(canvas.shape)
     planes = 3 + task.per_pixel + bool(config.model.segmenter)
@@ -90,10 +112,10 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
     augment_on, resident = _data_path(config, platform, data_bytes)
 
     steps = math.ceil(len(dataset.part("train")) / batch_size)
-    epochs = max(config.train.epochs, math.ceil(config.train.least_steps / steps))
-    longer = (
-        epochs > config.train.epochs and f"Training for {epochs} epochs, to make train.least_steps."
-    )
+    effort = 1 if "train.epochs" in sizes else config.train.effort
+    asked = max(round(config.train.epochs * effort), 1)
+    epochs = max(asked, math.ceil(config.train.least_steps * config.train.effort / steps))
+    longer = epochs > asked and f"Training for {epochs} epochs, to make train.least_steps."
     frozen = network.parameter_count() - network.trained_count()
     placement = (
         f"{config.model.name} has {network.parameter_count():,} parameters"
@@ -103,10 +125,20 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
         + (f", and augmented on the {augment_on}." if augmenter.is_on else ".")
     )
     notes = [
-        note for note in (why, start, placement, longer, _cut_off(dataset, preprocessing)) if note
+        note
+        for note in (
+            sizes and sizing.told(sizes),
+            why,
+            start,
+            placement,
+            longer,
+            _cut_off(dataset, preprocessing),
+        )
+        if note
     ]
     return Plan(
         config=config,
+        chosen=sizes,
         platform=platform,
         problem=problem,
         task=task,
@@ -124,6 +156,16 @@ def make(config: Config, dataset: Dataset, platform: Platform, origin: Origin) -
         resident=resident,
         notes=notes,
     )
+
+
+def _check_solvable(config: Config, task: Task) -> None:
+    model = config.model
+    is_plain = model.pooling == "moments" and not model.hidden and not model.segmenter
+    if config.train.solve_head and not (task.solves_head and model.pretrained and is_plain):
+        raise UserError(
+            "train.solve_head is for a classifier with model.pretrained, model.pooling=moments, "
+            "and no model.hidden or model.segmenter. Set those so, or train.solve_head=false."
+        )
 
 
 def _fit(config: Config, task: Task) -> str:

@@ -52,6 +52,12 @@ class Manifest:
     pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)  # name, sha256, is_run.
     segmenter: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its weights' sha256.
     task: dict[str, Any] = dataclasses.field(default_factory=dict)  # What it is rebuilt from.
+    chosen: dict[str, int] = dataclasses.field(default_factory=dict)  # Keys that were left at 0.
+
+    @property
+    def given_config(self) -> Config:
+        """As it was before anything was `chosen`."""
+        return values.replaced(self.config, dict.fromkeys(self.chosen, 0))
 
     @property
     def mask_meaning(self) -> Meaning | None:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from plantjax import uncertainty
-from plantjax.activation_maps import ActivationMap
 from plantjax.data import ties
 from plantjax.data.index import PARTS, Sample
 from plantjax.dataset import Dataset
@@ -22,7 +21,6 @@ from plantjax.uncertainty import Estimate, Score
 class Scored:
     samples: Sequence[Sample]
     judged: Sequence[Judged]
-    activations: Sequence[ActivationMap | None]
     metrics: Metrics
 
     def by_subset(self, task: Task) -> dict[str, Metrics]:
@@ -57,7 +55,7 @@ class Scored:
         if not kept:
             return {"images": 0}
         judged = [self.judged[i] for i in kept]
-        rest = Scored([self.samples[i] for i in kept], judged, (), task.final_metrics(judged))
+        rest = Scored([self.samples[i] for i in kept], judged, task.final_metrics(judged))
         return {"images": len(kept), "metrics": rest.metrics, "intervals": rest.intervals(task)}
 
 
@@ -93,21 +91,14 @@ def headlines(result: Mapping[str, Any]) -> Iterator[tuple[str, int, dict[str, E
             yield f"{name} without leaks", clean["images"], found
 
 
-def score(
-    inference: Inference,
-    data: Dataset,
-    samples: Sequence[Sample],
-    split: str,
-    *,
-    with_maps: bool = False,
-) -> Scored:
+def score(inference: Inference, data: Dataset, samples: Sequence[Sample], split: str) -> Scored:
     task, photos = inference.task, data.photos_of(samples)
     # Masks are read one at a time, and judged at their own size.
     targets = (
         map(data.masks.read, photos) if data.masks else task.encode([s.target for s in samples])
     )
-    answers = inference.answers([photo.path for photo in photos], split, with_maps=with_maps)
-    judged, activations = [], []
+    answers = inference.answers([photo.path for photo in photos], split)
+    judged = []
     for photo, answer, target in zip(photos, answers, targets, strict=True):
         if isinstance(answer, UserError):
             raise UserError(f"Cannot score {photo.path}: {answer}")
@@ -117,5 +108,4 @@ def score(
                 "optim.learning_rate."
             )
         judged.append(task.judge(task.at_size(answer.output, photo.size), target))
-        activations.append(answer.activations)
-    return Scored(samples, judged, activations, task.final_metrics(judged))
+    return Scored(samples, judged, task.final_metrics(judged))

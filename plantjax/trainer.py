@@ -53,6 +53,7 @@ class Trainer:
                 settings.warmup_epochs,
                 settings.decay_epochs,
                 settings.decay_factor,
+                first_step=self.train_feed.order.steps * config.train.solve_head,
             ),
             devices,
         )
@@ -100,6 +101,8 @@ class Trainer:
 
     def compile(self, saved: State | None) -> State:
         """Compiles each step, once and for all, and returns the saved state or a new one."""
+        if not self.plan.takes_steps:
+            return self.initial_state() if saved is None else self.plan.devices.replicate(saved)
         # XLA releases the GIL, so one program compiles while the next is traced.
         with ThreadPoolExecutor() as pool:
             train = pool.submit(self.trace_train().lower().compile)

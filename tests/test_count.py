@@ -215,3 +215,13 @@ def test_mistakes_name_their_remedy(rosettes, leaves, finished, counter, tmp_pat
     predict = ["predict", finished, "--split=val", "--out", tmp_path / "p.csv"]
     assert "--masks needs" in refusal(capsys, [*predict, "--masks", tmp_path / "m"])
     assert "Tiles are for" in refusal(capsys, [*predict, "--tile=64"])
+
+
+def test_a_tables_own_counts_are_not_drawn_as_a_segmenters(rosettes, segmenter, tmp_path):
+    photos = sorted(rosettes.glob("A1/*_rgb.png"))[:3]
+    rows = "".join(f"{photo},p,{day},5\n" for day, photo in enumerate(photos))
+    (tmp_path / "t.csv").write_text("file,plant,day,count\n" + rows)
+    run_cli("predict", segmenter, tmp_path / "t.csv", "--out", tmp_path / "sizes.csv")
+    plot = (tmp_path / "sizes-growth.svg").read_text()
+    assert "plant area" in plot
+    assert "leaves" not in plot

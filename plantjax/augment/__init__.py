@@ -43,6 +43,7 @@ AUGMENTATIONS = {
     "blur": Augmentation(detail.blur, strongest=3),
     "sharpness": Augmentation(detail.sharpness, strongest=1),
 }
+_EXACT = ("horizontal_flip", "vertical_flip", "transpose")  # They move whole pixels.
 CLAMP = "clamp"  # The one key under `augment` that is a switch, and not an augmentation.
 
 
@@ -55,6 +56,14 @@ class Augmenter:
     @property
     def is_on(self) -> bool:
         return any(self.strengths.get(name) for name in AUGMENTATIONS)
+
+    @property
+    def needs_photos(self) -> bool:
+        """Whether it takes whole photos. If not, it works on the views that validation sees."""
+        moves = (name for name, own in AUGMENTATIONS.items() if own.stage == "geometry")
+        resamples = any(self.strengths.get(name) for name in moves if name not in _EXACT)
+        fit = self.preprocessing.fit
+        return self.is_on and (fit == "crop" or (fit == "squash" and resamples))
 
     @property
     def smallest_area(self) -> float:

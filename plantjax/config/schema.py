@@ -79,7 +79,7 @@ class Data:
     find_copies: bool = key(
         True, "Look for near-duplicates and fixed-camera series, and keep them from leaking."
     )
-    image_size: int = key(224, "Side of the model's square input, in pixels.", least=8, most=4096)
+    image_size: int = key(224, "Side of the model's square input, in pixels; 0 chooses.", most=4096)
     fit: str = key(
         "auto",
         "How a photo becomes square; `auto` is `crop` for labels, and `squash` for the rest.",
@@ -116,9 +116,12 @@ class Model:
         "", "A segmenter's run, or a config to train first. Its masks are a fourth input channel."
     )
     width: int = key(
-        0, "Channels of the first stage of a U-Net, SegNet or `leaf_counter`; 0 keeps its own."
+        0,
+        "First stage's channels in a U-Net, SegNet, `leaf_counter` or `leafnet`; 0 is its own.",
     )
-    depth: int = key(0, "How often a U-Net or a ResNet halves the image; 0 is 4 and 5.", most=8)
+    depth: int = key(
+        0, "How often a U-Net, `leafnet` or ResNet halves the image; 0 is 4, 4 and 5.", most=8
+    )
     freeze: str = key("none", "How many early stages keep their weights.", choices=FREEZES)
     keep_statistics: bool = key(
         False, "BatchNorm uses its pretrained statistics in trained layers too, not the batch's."
@@ -128,16 +131,27 @@ class Model:
         "Pixels are standardised, in [-1, 1] or in [0, 1]. Pretrained weights bring their own.",
         choices=NORMALISATIONS,
     )
-    pooling: str = key("mean", "How the head takes the last feature map.", choices=POOLINGS)
+    pooling: str = key(
+        "mean",
+        "What the head takes: the last map's mean, all of it, or every stage's moments.",
+        choices=POOLINGS,
+    )
     hidden: tuple[int, ...] = key((), "Widths of the head's hidden layers.", item=int, least=1)
     dropout: float = key(0.0, "Dropout before the output layer.", most=0.99)
 
 
 @dataclasses.dataclass(frozen=True)
 class Train:
-    epochs: int = key(90, "Passes over the training photos.", least=1)
+    epochs: int = key(90, "Passes over the training photos; 0 chooses.")
+    effort: float = key(
+        1.0,
+        "Trades time for accuracy: it scales the epochs, or what a 0 chooses.",
+        least=0.01,
+        most=1000,
+    )
+    solve_head: bool = key(False, "The first epoch solves for a `moments` head in closed form.")
     least_steps: int = key(0, "With few photos, epochs are added to make this many steps.")
-    batch_size: int = key(32, "Images per step, over all devices and hosts.", least=1)
+    batch_size: int = key(32, "Images per step, over all devices and hosts; 0 chooses.")
     precision: str = key(
         "auto",
         "What layers compute in; `auto` is bfloat16 on a GPU that has it.",
@@ -164,10 +178,11 @@ class Train:
 class Optim:
     name: str = key("sgd", "The optimizer.", choices=OPTIMIZERS)
     learning_rate: float = key(0.01, "The rate after warm-up and before any decay.")
-    momentum: float = key(0.9, "SGD's momentum, or Adam's first beta.", most=0.9999)
+    momentum: float = key(0.9, "The momentum of SGD or Muon, and Adam's first beta.", most=0.9999)
     nesterov: bool = key(True, "Use Nesterov's form of SGD's momentum.")
     weight_decay: float = key(
-        0.0, "L2 penalty on kernels, decoupled in `adamw`; biases and BatchNorm are spared."
+        0.0,
+        "L2 penalty on kernels, decoupled in `adamw` and `muon`; biases and BatchNorm are spared.",
     )
     schedule: str = key("step", "How the rate falls.", choices=SCHEDULES)
     warmup_epochs: float = key(0.0, "Epochs over which the rate rises; `one_cycle` takes 0 as 30%.")

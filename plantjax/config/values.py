@@ -66,6 +66,10 @@ def flat(config: Config) -> dict[str, Any]:
     return flatten_dict(dataclasses.asdict(config), sep=".")
 
 
+def replaced(config: Config, overrides: Mapping[str, Any]) -> Config:
+    return restore(unflatten_dict(flat(config) | dict(overrides), sep="."))
+
+
 def changes(old: Config, new: Config) -> dict[str, Any]:
     before = flat(old)
     return {name: value for name, value in flat(new).items() if before.get(name) != value}

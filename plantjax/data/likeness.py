@@ -37,7 +37,7 @@ class Likeness:
         """int [P, 2]: each of some photos [M] with those of them nearest to it, at most NEAREST."""
         from scipy.spatial import KDTree  # Slow to import, and `predict` does without.
 
-        rows = among[self._detail.any(axis=(1, 2))[among]]
+        rows = among[np.count_nonzero(self._detail, axis=(1, 2))[among] > 0]
         _, found = KDTree(self._outline[rows]).query(
             self._outline[rows],
             NEAREST + 1,

@@ -8,6 +8,7 @@ from flax import nnx
 from plantjax.models.alexnet import AlexNet
 from plantjax.models.beans_cnn import BeansCNN
 from plantjax.models.leaf_counter import LeafCounter
+from plantjax.models.leafnet import LeafNet
 from plantjax.models.resnet import ResNet, basic, bottleneck
 from plantjax.models.segnet import SegNet
 from plantjax.models.small_cnn import SmallCNN
@@ -23,6 +24,7 @@ MODELS: dict[str, Callable[..., nnx.Module]] = {
     "alexnet": AlexNet,
     "beans_cnn": BeansCNN,
     "leaf_counter": LeafCounter,
+    "leafnet": LeafNet,
     **{name: partial(ResNet, *shape) for name, shape in _RESNETS.items()},
     "small_cnn": SmallCNN,
     "xception": Xception,

@@ -14,6 +14,8 @@ from plantjax.models.kernels.windows import unfolded
 HE_FAN_OUT = nnx.initializers.variance_scaling(2, "fan_out", "normal")
 TORCH_DEFAULT = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 GLOROT = nnx.initializers.glorot_uniform()
+EPSILON = 1e-5
+MOMENTS = 3
 
 
 class Conv(nnx.Module):
@@ -77,7 +79,7 @@ class BatchNorm(nnx.BatchNorm):
 
     def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
         # Flax's momentum of 0.99 leaves the statistics far behind the weights in a short run.
-        super().__init__(channels, momentum=0.9, dtype=jnp.float32, rngs=rngs)
+        super().__init__(channels, momentum=0.9, epsilon=EPSILON, dtype=jnp.float32, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
         wide, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
@@ -152,3 +154,13 @@ def max_pool(x: jax.Array, window: int, *, stride: int, pad: int = 0) -> jax.Arr
 def global_mean(x: jax.Array) -> jax.Array:
     """[B, H, W, C] -> float32 [B, C]."""
     return x.mean(axis=(1, 2), dtype=jnp.float32)
+
+
+def moments(x: jax.Array) -> jax.Array:
+    """Mean, standard deviation and maximum, by channel: [B, H, W, C] -> float32 [B, 3 C]."""
+    x = x.astype(jnp.float32).reshape(len(x), -1, x.shape[-1])
+    mean = x.mean(axis=1)
+    variance = jnp.maximum(jnp.square(x).mean(axis=1) - jnp.square(mean), 0)
+    return jnp.stack([mean, jnp.sqrt(variance + EPSILON), x.max(axis=1)], axis=2).reshape(
+        len(x), -1
+    )

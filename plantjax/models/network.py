@@ -16,7 +16,7 @@ from jax.typing import DTypeLike
 from plantjax.errors import UserError
 from plantjax.models import MODELS, kernels
 from plantjax.models.kernels import STOCK, Kernels
-from plantjax.models.staged import Staged
+from plantjax.models.staged import Features, Staged
 
 FREEZES = ("none", "1", "2", "3", "4", "backbone")
 _UNSET = {
@@ -65,7 +65,6 @@ class Network:
         model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
         self.has_top = type(model).__call__ is Staged.__call__  # All goes through the features.
         self.grid = model.grid if self.has_top else None
-        self._only_averages = self.has_top and model.only_averages
         self.shapes = _weights(model)
         self._takes_features = False
 
@@ -105,26 +104,32 @@ class Network:
         """Outputs for inputs [B, S, S, 3], with stored statistics and no dropout."""
         return self._infer(self.kernels, weights, x)
 
-    def features(self, weights: Weights, x: jax.Array) -> jax.Array:
-        """What the backbone makes of inputs, in inference: [B, S, S, 3] -> [B, h, w, C]."""
+    def features(self, weights: Weights, x: jax.Array) -> Features:
+        """What the backbone makes of inputs [B, S, S, 3], in inference."""
         with kernels.using(self.kernels):
-            for stage in self._merge(self._inference_graph, weights, jax.random.key(0)).backbone():
-                x = stage(x)
-        return x
+            return self._merge(self._inference_graph, weights, jax.random.key(0)).features(x)
 
     def condensed(self, weights: Weights, x: jax.Array) -> jax.Array:
-        """As little of the features as gives the same outputs: float32 [B, h or 1, w or 1, C]."""
-        features = self.features(weights, x).astype(jnp.float32)
-        return features.mean(axis=(1, 2), keepdims=True) if self._only_averages else features
+        """As little of the features as gives the same outputs: float32 [B, ...]."""
+        model = self._merge(self._inference_graph, weights, jax.random.key(0))
+        return model.condensed(self.features(weights, x)).astype(jnp.float32)
 
-    def grad_cam(self, weights: Weights, features: jax.Array, evidence: jax.Array) -> jax.Array:
-        """Each cell's share in a weighted sum of outputs: [B, h, w, C], [B, K] -> [B, h, w].
+    def grad_cam(self, weights: Weights, features: Features, evidence: jax.Array) -> jax.Array:
+        """Each last cell's share in a sum of outputs that `evidence` [B, K] weights: [B, h, w].
 
         Under a pooled linear head this is the class activation map itself (Selvaraju et al. 2017).
         """
         _, pull_back = jax.vjp(functools.partial(self.top().infer, weights), features)
         (gradient,) = pull_back(evidence)
-        return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
+        if not isinstance(features, list):
+            return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
+        # A spread or a maximum has its own gradient in each cell, which a mean would blur.
+        size = features[-1].shape[:3]
+        shares = (jnp.sum(x * own, axis=3) for x, own in zip(features, gradient, strict=True))
+        cells = sum(
+            jax.image.resize(s, size, "linear") * (s.size / math.prod(size)) for s in shares
+        )
+        return cells - jnp.median(cells, axis=(1, 2), keepdims=True)
 
     def parameter_count(self) -> int:
         return sum(param.size for param in self.shapes.params.values())

@@ -99,7 +99,7 @@ class ResNet(Staged):
         self.grid = Grid(first=2**depth / 4, spacing=2**depth)
         self.stem, self.stages, widths = encoder(design, cut(depths, depth), channels, dtype, rngs)
         side = math.ceil(image_size / 2**depth)
-        self.head = Head(head, side, widths[-1], outputs, dtype=dtype, rngs=rngs)
+        self.head = Head(head, side, widths, outputs, dtype=dtype, rngs=rngs)
 
     def backbone(self) -> list[nnx.Module]:
         return [self.stem, *self.stages]

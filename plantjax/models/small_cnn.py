@@ -30,4 +30,4 @@ class SmallCNN(Staged):
             for inputs, filters in itertools.pairwise((channels, *WIDTHS))
         )
         side = math.ceil(image_size / 16)
-        self.head = Head(head, side, WIDTHS[-1], outputs, dtype=dtype, rngs=rngs)
+        self.head = Head(head, side, WIDTHS, outputs, dtype=dtype, rngs=rngs)

@@ -1,6 +1,8 @@
 """A model as a backbone in stages and a head: what freezing and activation maps need to know."""
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +13,9 @@ from jax.typing import DTypeLike
 from plantjax.errors import UserError
 from plantjax.models import layers
 
-POOLINGS = ("mean", "flatten")
+POOLINGS = ("mean", "flatten", "moments")
+
+Features = Any  # The last stage's map [B, h, w, C], or for "moments" a list of every stage's.
 
 
 class Grid(NamedTuple):
@@ -32,19 +36,25 @@ class Staged(nnx.Module):
         """Modules that lead, one after another, from [B, S, S, 3] to features [B, h, w, C]."""
         return list(self.stages)
 
-    def top(self, features: jax.Array) -> jax.Array:
-        """[B, h, w, C] -> float32 [B, outputs]."""
+    def features(self, x: jax.Array) -> Features:
+        """What the head takes, from images [B, S, S, 3]."""
+        maps = list(itertools.accumulate(self.backbone(), lambda x, stage: stage(x), initial=x))
+        return maps[1:] if self._own_head and self.head.pooling == "moments" else maps[-1]
+
+    def condensed(self, features: Features) -> jax.Array:
+        """As little of the features as gives the same outputs."""
+        return self.head.pooled(features) if self._own_head else features
+
+    def top(self, features: Features) -> jax.Array:
+        """float32 [B, outputs]."""
         return self.head(features)
 
     @property
-    def only_averages(self) -> bool:
-        """Whether the outputs depend only on the features' mean over the image."""
-        return type(self).top is Staged.top and isinstance(self.head, Head) and self.head.pools
+    def _own_head(self) -> bool:
+        return type(self).top is Staged.top and isinstance(self.head, Head)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        for stage in self.backbone():
-            x = stage(x)
-        return self.top(x)
+        return self.top(self.features(x))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,25 +74,41 @@ class Head(nnx.Linear):
         self,
         design: HeadDesign,
         side: int,
-        channels: int,
+        channels: int | Sequence[int],  # After the last stage, or after each.
         outputs: int,
         *,
         init: nnx.Initializer = layers.TORCH_DEFAULT,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
     ) -> None:
-        self.pools = design.pooling == "mean"
-        self.hidden = nnx.List[nnx.Linear]()
-        width = channels if self.pools else side * side * channels
+        self.pooling, self.hidden = design.pooling, nnx.List[nnx.Linear]()
+        width = channels if isinstance(channels, int) else channels[-1]
+        if self.pooling == "moments":
+            if isinstance(channels, int):
+                raise UserError("model.pooling=moments is for ResNets, leafnet and small_cnn.")
+            width = layers.MOMENTS * sum(channels)
+            self.norm = layers.BatchNorm(width, rngs=rngs)  # The stages differ widely in scale.
+        elif self.pooling == "flatten":
+            width *= side * side
         for units in design.hidden:
             self.hidden.append(nnx.Linear(width, units, kernel_init=init, dtype=dtype, rngs=rngs))
             width = units
         self.dropout = nnx.Dropout(design.dropout, rngs=rngs)
         super().__init__(width, outputs, kernel_init=init, dtype=jnp.float32, rngs=rngs)
 
-    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
-        """[B, h, w, C] -> float32 [B, outputs]."""
-        x = layers.global_mean(x) if self.pools else x.reshape(len(x), -1)
+    def pooled(self, x: Features) -> jax.Array:
+        """[B, D]. What is pooled already stays as it is."""
+        if self.pooling == "moments" and isinstance(x, list):
+            return jnp.concatenate(list(map(layers.moments, x)), axis=1)
+        return (
+            layers.global_mean(x)
+            if self.pooling == "mean" and x.ndim > 2
+            else x.reshape(len(x), -1)
+        )
+
+    def __call__(self, x: Features) -> jax.Array:  # type: ignore[override]
+        """float32 [B, outputs]."""
+        x = self.norm(self.pooled(x)) if self.pooling == "moments" else self.pooled(x)
         for layer in self.hidden:
             x = nnx.relu(layer(x))
         return super().__call__(self.dropout(x))

@@ -6,8 +6,9 @@ from typing import Any
 from plantjax import scoring, splitting
 from plantjax.config import values
 from plantjax.dataset import Dataset
-from plantjax.exhibits import CLASS_COLOURS, Table
+from plantjax.exhibits import CLASS_COLOURS, Gallery, Table
 from plantjax.history import History
+from plantjax.inference import Answer, Inference
 from plantjax.plan import Plan
 from plantjax.report import curves, pages, pictures
 from plantjax.run_folder import RunFolder
@@ -19,11 +20,23 @@ def write(
     plan: Plan,
     data: Dataset,
     history: History,
+    inference: Inference,
     scored: Mapping[str, Scored],
     result: Mapping[str, Any],
 ) -> None:
     split = "test" if "test" in scored else "val"
     shown, task = scored[split], plan.task.at_temperature(result["temperature"])
+    exhibits = [*_subsets(result["subsets"][split]), *task.exhibits(shown.judged)]
+    paths = [photo.path for photo in data.photos_of(shown.samples)]
+    # Only for the photos that are shown: a map costs about as much as a prediction.
+    mapped = [
+        i
+        for one in exhibits
+        if isinstance(one, Gallery) and inference.has_maps
+        for i in one.captions
+    ]
+    answers = inference.answers([paths[i] for i in mapped], split, with_maps=True)
+    maps = {i: a.activations for i, a in zip(mapped, answers, strict=True) if isinstance(a, Answer)}
     pages.write(
         folder.report,
         "report.html",
@@ -35,15 +48,11 @@ def write(
         notes=splitting.notes(data),
         curves=curves.draw(history, result["best_epoch"]),
         split=split,
-        exhibits=[*_subsets(result["subsets"][split]), *task.exhibits(shown.judged)],
+        exhibits=exhibits,
         samples=shown.samples,
-        has_maps=any(shown.activations),
-        thumbnails=lambda i: pictures.thumbnails(
-            data.photos[shown.samples[i].file].path, shown.activations[i]
-        ),
-        mask_pictures=lambda i, *masks: pictures.masks(
-            data.photos[shown.samples[i].file].path, *masks
-        ),
+        has_maps=bool(maps),
+        thumbnails=lambda i: pictures.thumbnails(paths[i], maps.get(i)),
+        mask_pictures=lambda i, *masks: pictures.masks(paths[i], *masks),
         class_colours=CLASS_COLOURS.tolist(),
         reliability_plot=curves.reliability,
         scatter_plot=curves.scatter,

@@ -14,7 +14,8 @@ import scipy.special
 from plantjax.errors import UserError, listing
 from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
 from plantjax.naming import naturally_sorted
-from plantjax.tasks import calibration
+from plantjax.tasks import calibration, discriminant
+from plantjax.tasks.discriminant import Examples
 from plantjax.tasks.task import Judged, Objective, Problem, Rows, Sums, Task, ratio, stacked
 from plantjax.uncertainty import RATE, SIZE
 
@@ -27,6 +28,8 @@ class Classify(Task):
     target_columns = ("label", "labels", "class", "class name", "category", "disease", "species")
     metric_signs: ClassVar = {"accuracy": 1, "macro_f1": 1, "loss": -1}
     metric_ranges: ClassVar = {"accuracy": RATE, "macro_f1": RATE, "loss": SIZE._replace(grain=0)}
+
+    solves_head = True
 
     @classmethod
     def posed(cls, problem: Problem) -> Self:
@@ -97,6 +100,13 @@ class Classify(Task):
             "accuracy": ratio(hits.sum(axis=-1), true.sum(axis=-1)),
             "macro_f1": ratio(f1.sum(axis=-1), occurs.sum(axis=-1)),
         }
+
+    def solve_head(
+        self, problem: Problem, train: Examples, val: Examples, is_peak: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(train.targets)
+        priors = sizes * problem.class_weights(sizes) / sizes.sum()
+        return discriminant.solve(train, val, priors, is_peak)
 
     def fit_temperature(self, judged: Sequence[Judged]) -> float:
         return calibration.fit_temperature(*stacked(judged))

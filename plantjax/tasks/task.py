@@ -14,6 +14,7 @@ import numpy as np
 
 from plantjax.errors import UserError
 from plantjax.exhibits import Exhibit
+from plantjax.tasks.discriminant import Examples
 from plantjax.uncertainty import Range
 
 Sums = dict[str, Any]  # Arrays that merge by addition, over batches and over devices.
@@ -60,6 +61,7 @@ class Task(abc.ABC):
     sees_whole_photo: ClassVar[bool] = False  # So a view may not be a crop.
     keeps_whole_photo: ClassVar[bool] = False  # Nor may an augmentation make one.
     submits_by_directory: ClassVar[bool] = False
+    solves_head: ClassVar[bool] = False
     temperature = 1.0
 
     def __init__(self, classes: Sequence[str], **facts: Any) -> None:
@@ -164,6 +166,12 @@ class Task(abc.ABC):
     def submission(self, prediction: Mapping[str, Any]) -> list[Any]:
         """A decoded output as that format's cells, after the file's name."""
         raise UserError("This task has no submission format. Masks are written by --masks.")
+
+    def solve_head(
+        self, problem: Problem, train: Examples, val: Examples, is_peak: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Kernel [D, K] and bias [K], for features of which some [D] are maxima."""
+        raise NotImplementedError
 
     def fit_temperature(self, judged: Sequence[Judged]) -> float:
         """From validation, for a task whose predictions have a confidence."""

@@ -1,0 +1,46 @@
+"""Our best recipe for PlantVillage from scratch: a small net, Muon and a short cycle.
+
+    python launch.py --config configs/plantvillage_fast.py [--config.data.path=DIR]
+
+With no path, it downloads the photos. docs/best-recipes.md has its results, and settings for a GPU.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+import plantjax
+
+
+def get_config() -> ConfigDict:
+    config = plantjax.default_config()
+    config.data.path = "release:plantvillage"
+    config.data.image_size = 96
+    config.data.fit = "squash"
+    config.data.test_views = "flips"
+    config.model.name = "leafnet"
+    config.model.pooling = "moments"
+
+    config.augment.horizontal_flip = 0.5
+    config.augment.vertical_flip = 0.5
+    config.augment.transpose = 0.5
+
+    config.train.epochs = 10
+    config.train.batch_size = 64
+    config.train.label_smoothing = 0.1
+    config.optim.name = "muon"
+    config.optim.learning_rate = 0.01
+    config.optim.weight_decay = 0.05
+    config.optim.schedule = "one_cycle"
+    return config
+
+
+def get_sweeps() -> dict[str, Any]:
+    flips = ("horizontal_flip", "vertical_flip", "transpose")
+    return {
+        "parts": {
+            "AdamW": {"optim.name": "adamw"},
+            "mean pooling": {"model.pooling": "mean"},
+            "no flips or turns": {f"augment.{name}": 0 for name in flips},
+        }
+    }

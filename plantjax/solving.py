@@ -1,0 +1,51 @@
+"""The first epoch with `train.solve_head`: one pass of the backbone, and a head in closed form."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from plantjax.dataset import Dataset
+from plantjax.features import Features
+from plantjax.models.layers import EPSILON, MOMENTS
+from plantjax.plan import Plan
+from plantjax.tasks.discriminant import Examples
+from plantjax.tasks.task import Metrics
+
+
+class Solved(NamedTuple):
+    head: dict[str, np.ndarray]  # By the network's names.
+    train: Metrics
+    val: Metrics
+
+
+def solve(plan: Plan, data: Dataset) -> Solved:
+    backbone, task = Features(plan), plan.task
+    train, val = (backbone.of(data.photos_of(data.stored(s)))["inputs"] for s in ("train", "val"))
+    train = train[plan.train_rows]
+    mean, variance = train.mean(axis=0), train.var(axis=0)
+    # A feature that hardly varies in training must not weigh heavily when it does later.
+    variance += 0.01 * np.median(variance)
+    examples = [
+        Examples(
+            (own - mean) / np.sqrt(variance + EPSILON), task.encode(plan.problem.targets[name])
+        )
+        for name, own in (("train", train), ("val", val))
+    ]
+    is_peak = np.arange(len(mean)) % MOMENTS == MOMENTS - 1
+    kernel, bias = task.solve_head(plan.problem, examples[0], examples[1], is_peak)
+    head = {
+        "head.kernel": kernel,
+        "head.bias": bias,
+        "head.norm.mean": mean,
+        "head.norm.var": variance,
+    }
+    if jax.process_count() > 1:  # Replicas must start alike, to the bit.
+        head = jax.device_get(multihost_utils.broadcast_one_to_all(head))
+    sums = jax.jit(task.sums)
+    metrics = (
+        task.metrics(sums(part @ kernel + bias, own, np.ones(len(own), np.float32)))
+        for part, own in examples
+    )
+    return Solved(head, *metrics)
