@@ -2,7 +2,7 @@
 
     python benchmarks/lesions.py PHOTOS NEW_FOLDER
 
-Each is another of PHOTOS, enlarged to 4000 x 3000. The lesion is 32 px across, and can lie anywhere.
+Each is one of PHOTOS, enlarged to 4000 x 3000. The lesion is 32 px across, and can lie anywhere.
 """
 
 import argparse

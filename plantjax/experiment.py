@@ -217,6 +217,9 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
     task = plan.task.at_temperature(temperature)
     rows = [row for part in scored.values() for row in part.rows(task)]
     csv_files.write_records(folder.predictions, list(rows[0]), rows)
+    if jax.process_count() > 1:  # The others have left, so the report's maps are drawn here alone.
+        alone = devices.Devices(jax.local_devices()[:1])
+        inference = Inference(folder, alone, plan.network.kernels, best_epoch)
     memory = jax.local_devices()[0].memory_stats() or {}
     result = {
         "val": {},

@@ -115,7 +115,8 @@ def make(
     effort = 1 if "train.epochs" in sizes else config.train.effort
     asked = max(round(config.train.epochs * effort), 1)
     epochs = max(asked, math.ceil(config.train.least_steps * config.train.effort / steps))
-    longer = epochs > asked and f"Training for {epochs} epochs, to make train.least_steps."
+    cause = "train.least_steps" if epochs > asked else "train.effort"
+    longer = epochs != config.train.epochs and f"Training for {epochs} epochs, by {cause}."
     frozen = network.parameter_count() - network.trained_count()
     placement = (
         f"{config.model.name} has {network.parameter_count():,} parameters"
@@ -124,10 +125,13 @@ def make(
         + f" ({data_bytes / 1e9:.2f} GB) are {'resident' if resident else 'streamed'}"
         + (f", and augmented on the {augment_on}." if augmenter.is_on else ".")
     )
+    if config.train.solve_head:
+        start = f"Starting from {origin.name}. The first epoch solves for a new head."
+        placement = placement if epochs > 1 else "No other weight is trained."
     notes = [
         note
         for note in (
-            sizes and sizing.told(sizes),
+            sizes and sizing.told(sizes, dataset),
             why,
             start,
             placement,

@@ -13,13 +13,13 @@ from plantjax.hardware import Platform
 KEYS = ("data.image_size", "train.batch_size", "train.epochs")
 _MULTIPLE = 32
 _SIDES = 128, 1024
-_MOST_REDUCTION = 4  # A lesion then needs about 30 px across to be seen.
+_MOST_REDUCTION = 4.5  # A lesion then needs about 30 px across to be seen.
 _BATCHES = 4, 32
 _PASSES_PER_EPOCH = 3  # What gradient steps cost, in forward passes.
 _MOST_EPOCHS = 30
 _FAR_OVER_BUDGET = 0.1  # Many large photos afford this share of a pass, and take hours to tune on.
 # In photos, assumed and not measured: with few, fine-tuning fits noise; with many, it should pay.
-_NEVER_TUNED, _ALWAYS_TUNED = 500, 5000
+_NEVER_TUNED, _RAMP = 500, (3000, 10_000)
 
 
 def choose(config: Config, data: Dataset, platform: Platform) -> dict[str, int]:
@@ -27,20 +27,18 @@ def choose(config: Config, data: Dataset, platform: Platform) -> dict[str, int]:
 
     The effort goes into resolution first, and what is left of it into fine-tuning.
     """
-    photos, effort = data.photos_of(data.stored("train")), config.train.effort
-    typical = math.sqrt(np.median([math.prod(photo.size) for photo in photos]))
-    pixels = platform.pixels_per_run * effort / len(photos)
-    # Speed never takes a large photo below the size that its small details need.
-    least = max(typical / _MOST_REDUCTION, _SIDES[0]) * min(effort, 1) ** 0.5
-    side = min(max(math.sqrt(pixels), least), typical, _SIDES[1])
+    photos, effort, large = len(data.stored("train")), config.train.effort, _large_side(data)
+    pixels = platform.pixels_per_run * effort / photos
+    # Speed alone never takes a large photo below the size that its small details need.
+    least = max(large / _MOST_REDUCTION, _SIDES[0]) * min(effort, 1) ** 0.5
+    side = min(max(math.sqrt(pixels), least), large, _SIDES[1])
     size = config.data.image_size or _MULTIPLE * max(math.floor(side / _MULTIPLE + 0.25), 2)
 
-    passes = pixels / size**2
-    tuning = min(int(max(passes - 1, 0) / _PASSES_PER_EPOCH), _MOST_EPOCHS)
-    if (len(photos) >= _ALWAYS_TUNED and passes > _FAR_OVER_BUDGET) or not config.train.solve_head:
-        tuning = max(tuning, round(platform.least_epochs * effort))
-    elif len(photos) < _NEVER_TUNED:
-        tuning = 0
+    passes, tuning = pixels / size**2, platform.least_epochs * effort
+    if config.train.solve_head:
+        tuning *= np.interp(photos, _RAMP, (0, 1)) * (passes > _FAR_OVER_BUDGET)
+    spare = (passes - 1) / _PASSES_PER_EPOCH if photos >= _NEVER_TUNED else 0
+    tuning = min(int(max(tuning, spare)), _MOST_EPOCHS)
     batch = 2 ** round(math.log2(platform.pixels_per_batch / size**2))
     chosen = {
         "data.image_size": size,
@@ -51,8 +49,21 @@ def choose(config: Config, data: Dataset, platform: Platform) -> dict[str, int]:
     return {key: chosen[key] for key in KEYS if not given[key]}
 
 
-def told(chosen: Mapping[str, int]) -> str:
-    return (
-        f"Chose {values.as_text(chosen)} for this data and device. "
-        "Raise train.effort for accuracy, or lower it for speed."
+def told(chosen: Mapping[str, int], data: Dataset) -> str:
+    said = (
+        f"Chose {values.as_text(chosen)} for this data and device; train.effort trades time for "
+        "accuracy."
     )
+    reduction = _large_side(data) / chosen.get("data.image_size", math.inf)
+    if reduction > 1.25 * _MOST_REDUCTION:
+        said += (
+            f" Large photos shrink {reduction:.0f} times, so details under {7 * reduction:.0f} px "
+            "may be lost. If they matter, raise data.image_size."
+        )
+    return said
+
+
+def _large_side(data: Dataset) -> float:
+    """The long side of the larger photos. A few panoramas do not count."""
+    sides = [max(photo.size) for photo in data.photos_of(data.stored("train"))]
+    return float(np.percentile(sides, 90))

@@ -37,9 +37,11 @@ SOLVED = {
 }
 
 
-def chosen(photos, size, platform=hardware.CPU, **overrides):
+def chosen(photos, size, platform=hardware.CPU, small=0, **overrides):
     config = values.resolve(files.load_config("classify"), overrides)
-    own = [types.SimpleNamespace(size=size)] * photos
+    own = [types.SimpleNamespace(size=size)] * photos + [
+        types.SimpleNamespace(size=(64, 64))
+    ] * small
     data = types.SimpleNamespace(stored=lambda _: own, photos_of=lambda samples: samples)
     return tuple(sizing.choose(config, data, platform).values())
 
@@ -53,7 +55,9 @@ def test_sizes_follow_from_the_data_the_device_and_the_effort():
     assert chosen(3734, (256, 256), hardware.GPU) == (256, 32, 3)
     assert chosen(3734, (256, 256), **{"data.image_size": 96, "train.epochs": 2}) == (32,)
     for photos in (100, 20_000):
-        assert chosen(photos, (3000, 4000)) == (864, 4, 1)
+        assert chosen(photos, (3000, 4000)) == (896, 4, 1)
+    assert chosen(1900, (3000, 4000), small=2000)[0] == 896
+    assert chosen(5000, (500, 3000))[0] == 672
 
 
 def test_moments_are_each_channels_mean_spread_and_peak():
@@ -89,6 +93,22 @@ def test_one_telling_feature_among_a_thousand_is_not_drowned():
     train, val, test = (examples(rng, count, signal) for count in (100, 50, 1000))
     kernel, bias = discriminant.solve(train, val, np.array([1, 2]) / 3, np.arange(1000) % 3 == 2)
     assert np.mean((test.features @ kernel + bias).argmax(axis=1) == test.targets) > 0.93
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_class_of_one_photo_does_not_make_the_head_guess_the_commonest(seed):
+    rng = np.random.default_rng(seed)
+    signal = rng.normal(0, 0.3, (3, 300))
+
+    def drawn(*counts):
+        targets = np.repeat(range(3), counts)
+        return Examples(
+            (rng.normal(size=(len(targets), 300)) + signal[targets]).astype("f"), targets
+        )
+
+    train, val, test = drawn(56, 22, 1), drawn(7, 3, 1), drawn(200, 200, 0)
+    kernel, bias = discriminant.solve(train, val, np.array([56, 22, 1]) / 79, np.zeros(300, bool))
+    assert np.mean((test.features @ kernel + bias).argmax(axis=1) == test.targets) > 0.9
 
 
 def test_muon_steps_are_nearly_orthogonal_and_other_weights_take_adams():

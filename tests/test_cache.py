@@ -26,9 +26,12 @@ def sized(root, sizes):
 def test_photos_lie_whole_on_one_canvas_with_enough_pixels_for_the_crops(tmp_path):
     paths = sized(tmp_path, [(20, 30), (50, 40), (200, 200), (100, 400)])
     arrays = cached(paths)
-    # A quarter of the area must still hold 28 x 28 pixels, and the short side 32.
-    assert arrays["extents"].tolist() == [[20, 30], [50, 40], [56, 56], [32, 128]]
-    assert arrays["images"].shape == (4, 56, 128, 3)
+    # The short side keeps twice the view's 32 pixels,
+    assert arrays["extents"].tolist() == [[20, 30], [50, 40], [64, 64], [64, 256]]
+    assert arrays["images"].shape == (4, 64, 256, 3)
+    # and the smallest crop, here a sixteenth of the area, 28 x 28.
+    canvas = cache.Canvas.around(photos.survey(paths[2:3]), Preprocessing(28, 0.875), 1 / 16)
+    assert canvas.shape == (112, 112, 3)
     with Image.open(paths[1]) as photo:
         np.testing.assert_array_equal(arrays["images"][1, :50, :40], photo)
 

@@ -55,7 +55,7 @@ def test_lists_are_read_as_typed_and_survive_json(typed, items):
     [
         ("--config.train.epoch=3", "no config key train.epoch. Did you mean train.epochs?"),
         ("--config.train.epochs 2.5", "train.epochs takes a whole number, not '2.5'"),
-        ("--config.train.epochs=0", "use 1 or more"),
+        ("--config.train.keep_best=0", "use 1 or more"),
         ("--config.optim.learning_rate=nan", "out of range"),
         ("--config.optim.nesterov=maybe", "true or false"),
         ("--config.augment.crop=2", "use 0 to 0.99"),

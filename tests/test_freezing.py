@@ -49,7 +49,7 @@ def test_features_computed_once_train_the_same_head(leaves, finished, tmp_path, 
     settings = HEAD_ONLY | head | {"model.pretrained": finished}
     trainer = make_trainer(leaves, settings)
     assert "convolution" not in trainer.trace_train().lower().as_text()
-    assert trainer.train_feed.load(0)["inputs"].shape == (8, *[2 if head else 1] * 2, 64)
+    assert trainer.train_feed.load(0)["inputs"].shape == (8, 2 * 2 * 64 if head else 64)
     run_tiny(
         leaves, tmp_path / "once", settings | {"train.devices": 4, "data.placement": "resident"}
     )

@@ -149,8 +149,8 @@ def test_the_best_epoch_is_scored_and_not_the_last(leaves, tmp_path, monkeypatch
 
 
 def test_plateaus_and_early_stopping_survive_a_resume(leaves, tmp_path, capsys, monkeypatch):
-    # With the sign turned, the first epoch is the best, and each later one tries the patience.
-    monkeypatch.setitem(Classify.metric_signs, "loss", 1)
+    # With no sign, no epoch beats the first, and each later one tries the patience.
+    monkeypatch.setitem(Classify.metric_signs, "loss", 0)
     settings = {
         "optim.name": "adamw",
         "optim.schedule": "plateau",

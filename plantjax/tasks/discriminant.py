@@ -8,7 +8,8 @@ import scipy.special
 
 _SHRINKAGES = (0.01, 0.03, 0.1, 0.5)  # Added to the covariance of standardised features.
 _SHARPNESS = np.geomspace(0.01, 2, 16)
-_SMOOTHING = 0.002  # So that a validation set with no errors does not ask for certainty.
+_SMOOTHING = 0.002  # So that a validation set with no errors does not ask for certainty,
+_FLOOR = 0.02  # and one photo of a class that cannot be learnt does not decide everything.
 
 
 class Examples(NamedTuple):
@@ -21,7 +22,7 @@ def solve(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Kernel [D, K] and bias [K], given each class's prior [K] and which features [D] are maxima.
 
-    Validation's cross-entropy picks the shrinkage and the scale of the logits.
+    Validation's loss picks the shrinkage and the scale of the logits, which changes no label.
     """
     members = train.targets[:, None] == np.arange(len(priors))
     means = (members / members.sum(axis=0)).astype(np.float32).T @ train.features
@@ -32,12 +33,13 @@ def solve(
     best = np.inf, means.T, priors
     for shrinkage, shares in itertools.product(_SHRINKAGES, _shares(between, is_peak)):
         kernel = np.linalg.solve(covariance + np.diag(shrinkage * shares), means.T)
-        bias = -np.sum(means.T * kernel, axis=0) / 2
+        bias = np.log(priors) - np.sum(means.T * kernel, axis=0) / 2
         logits = val.features @ kernel + bias
         for scale in _SHARPNESS:
-            scores = scipy.special.log_softmax(scale * logits + np.log(priors), axis=1)
+            chances = scipy.special.softmax(scale * logits, axis=1)
+            scores = np.log((1 - _FLOOR) * chances + _FLOOR / len(priors))
             if (loss := -np.sum(truth * scores)) < best[0]:
-                best = loss, scale * kernel, scale * bias + np.log(priors)
+                best = loss, scale * kernel, scale * bias
     return best[1].astype(np.float32), best[2].astype(np.float32)
 
 
