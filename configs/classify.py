@@ -46,10 +46,8 @@ def get_sweeps() -> dict[str, Any]:
     return {
         "parts": {
             "with the last stage": {"model.depth": 5},
-            "two stages": {"model.depth": 3},
             "ResNet-34": {"model.name": "resnet34"},
             "two epochs of fine-tuning": {"train.epochs": 3},
-            "head by gradient descent": frozen | probe,
             "the usual linear probe": frozen | probe | {"model.depth": 5, "model.pooling": "mean"},
         }
     }

@@ -2,7 +2,7 @@
 
     python launch.py --config configs/count.py --config.data.path=DIR
 
-docs/recipes.md has its results.
+docs/best-recipes.md has its results.
 """
 
 from ml_collections import ConfigDict

@@ -19,7 +19,6 @@ def get_config() -> ConfigDict:
     config.data.fit = "squash"
     config.data.test_views = "flips"
     config.model.name = "leafnet"
-    config.model.pooling = "moments"
 
     config.augment.horizontal_flip = 0.5
     config.augment.vertical_flip = 0.5
@@ -36,11 +35,5 @@ def get_config() -> ConfigDict:
 
 
 def get_sweeps() -> dict[str, Any]:
-    flips = ("horizontal_flip", "vertical_flip", "transpose")
-    return {
-        "parts": {
-            "AdamW": {"optim.name": "adamw"},
-            "mean pooling": {"model.pooling": "mean"},
-            "no flips or turns": {f"augment.{name}": 0 for name in flips},
-        }
-    }
+    """For the study in docs/ablations.md, which starts from model.pooling=moments."""
+    return {"parts": {"AdamW": {"optim.name": "adamw"}, "mean pooling": {"model.pooling": "mean"}}}

@@ -2,7 +2,7 @@
 
     python launch.py --config configs/segment.py --config.data.path=DIR
 
-For thin stems or small plants, raise data.image_size. docs/recipes.md has its results.
+For thin stems or small plants, raise data.image_size. docs/best-recipes.md has its results.
 """
 
 from ml_collections import ConfigDict

@@ -20,7 +20,7 @@ from plantjax.preprocessing import Preprocessing
 
 _FORMAT = 2  # Raise it when the same bytes would be decoded to other pixels.
 _CANVAS_PERCENTILE = 99
-# Two resamplings of about equal size blur more than validation's one, and a model notices.
+# Shrinking a photo, and then enlarging a crop of it, blurs training alone, and a model notices.
 _OVERSAMPLING = 2
 THUMBNAIL = 32
 
@@ -40,9 +40,8 @@ class Canvas:
     def around(
         cls, photos: Sequence[Photo], preprocessing: Preprocessing, smallest_area: float
     ) -> "Canvas":
-        unbounded = cls(
-            _OVERSAMPLING * preprocessing.short_side, preprocessing.image_size**2 / smallest_area
-        )
+        short_side = preprocessing.short_side * (_OVERSAMPLING if smallest_area < 1 else 1)
+        unbounded = cls(short_side, preprocessing.image_size**2 / smallest_area)
         sizes = [unbounded.fit(*photo.size) for photo in photos]
         # Not the maximum, or a few panoramas would multiply the size of the whole cache.
         height, width = np.percentile(sizes, _CANVAS_PERCENTILE, axis=0, method="higher").tolist()
