@@ -8,6 +8,7 @@ import scipy.special
 
 _SHRINKAGES = (0.01, 0.03, 0.1, 0.5)  # Added to the covariance of standardised features.
 _SHARPNESS = np.geomspace(0.01, 2, 16)
+_MOST_LEAD = 10  # Of the top logit, typically. The loss below is bounded, and would allow any.
 _SMOOTHING = 0.002  # So that a validation set with no errors does not ask for certainty,
 _FLOOR = 0.02  # and one photo of a class that cannot be learnt does not decide everything.
 
@@ -40,7 +41,10 @@ def solve(
             scores = np.log((1 - _FLOOR) * chances + _FLOOR / len(priors))
             if (loss := -np.sum(truth * scores)) < best[0]:
                 best = loss, scale * kernel, scale * bias
-    return best[1].astype(np.float32), best[2].astype(np.float32)
+    _, kernel, bias = best
+    lead = np.median(np.diff(np.sort(val.features @ kernel + bias, axis=1)[:, -2:]))
+    scale = _MOST_LEAD / max(lead, _MOST_LEAD)
+    return (scale * kernel).astype(np.float32), (scale * bias).astype(np.float32)
 
 
 def _shares(between: np.ndarray, is_peak: np.ndarray) -> list[np.ndarray]:
