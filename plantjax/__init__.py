@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING, Any
 from plantjax.errors import UserError
 
 if TYPE_CHECKING:
-    from plantjax.api import default_config, load, load_config, train
+    from plantjax.api import Prediction, TrainedRun, default_config, load, load_config, train
 
-__all__ = ["UserError", "default_config", "load", "load_config", "train"]
+__all__ = [
+    "Prediction",
+    "TrainedRun",
+    "UserError",
+    "default_config",
+    "load",
+    "load_config",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,3 +24,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(importlib.import_module("plantjax.api"), name)
     raise AttributeError(f"module 'plantjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,7 @@
 """The command line: parse, call, and turn a user's mistake into a message."""
 
 import argparse
+import importlib
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -14,9 +15,7 @@ _OVERRIDE = "--config."
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
-        from plantjax import commands  # After parsing, so that --help does not wait for JAX.
-
-        return commands.run(args) or 0
+        return _run(args) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -25,12 +24,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _run(args: argparse.Namespace) -> int | None:
+    # Imports come after parsing, so that --help does not wait for JAX.
+    command = importlib.import_module(f"plantjax.commands.{args.command}")
+    if "cpu" in args:
+        from plantjax import hardware
+
+        hardware.keep_freed_memory()
+        if args.cpu:
+            hardware.ask_for_cpu()
+    return command.run(args)
+
+
 def _parse(argv: list[str]) -> argparse.Namespace:
     parsers = {
         "train": _train_parser(),
         "evaluate": _evaluate_parser(),
         "predict": _predict_parser(),
         "explain": _explain_parser(),
+        "export": _export_parser(),
+        "app": _app_parser(),
         "compare": _compare_parser(),
         "audit": _audit_parser(),
     }
@@ -65,7 +78,7 @@ def _train_parser() -> argparse.ArgumentParser:
         "plantjax",
         usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
         "       plantjax --config CONFIG --sweep KEY=A,B [--seeds N] [--folds K] ...\n"
-        "       plantjax {evaluate,predict,explain,compare} RUN ...\n"
+        "       plantjax {evaluate,predict,explain,export,app,compare} RUN ...\n"
         "       plantjax audit --config CONFIG [--config.KEY=VALUE ...] --out DIR",
         description="Train a plant-image model. The same command again resumes the run.",
         epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
@@ -158,13 +171,42 @@ def _run_parser(command: str, description: str) -> argparse.ArgumentParser:
         f"plantjax {command}", description=description, allow_abbrev=False
     )
     parser.add_argument("run", metavar="RUN", help="a finished run folder")
-    parser.add_argument("--split", choices=("val", "test"), help="take the run's own photos")
     parser.add_argument("--config", help="the config file that defines the model, if it is yours")
+    return parser
+
+
+def _add_split(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", choices=("val", "test"), help="take the run's own photos")
+
+
+def _export_parser() -> argparse.ArgumentParser:
+    parser = _run_parser("export", "Write a run as one ONNX file, checked against the JAX model.")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
+    parser.add_argument("--int8", action="store_true", help="quantise it, on training photos")
+    parser.add_argument("--data", metavar="DIR", help="for --int8, a copy of the run's data")
+    parser.add_argument("--one-view", action="store_true", help="do not average flipped views")
+    return parser
+
+
+def _app_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "plantjax app", description="Serve a page that answers dropped photos.", allow_abbrev=False
+    )
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="finished runs, or a folder of them")
+    parser.add_argument(
+        "--config", action="append", default=[], help="a config file that defines your own model"
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="by default this machine alone")
+    parser.add_argument("--port", type=_at_least(1), default=8501)
     return parser
 
 
 def _evaluate_parser() -> argparse.ArgumentParser:
     parser = _run_parser("evaluate", "Score a run on its test split, or on other labelled photos.")
+    _add_split(parser)
+    parser.add_argument(
+        "--skip-unreadable", action="store_true", help="score --data without its damaged files"
+    )
     parser.add_argument(
         "--data", metavar="DIR", help="labelled photos; with --split, a copy of the run's data"
     )
@@ -174,6 +216,7 @@ def _evaluate_parser() -> argparse.ArgumentParser:
 
 def _photos_parser(command: str, description: str, out: str) -> argparse.ArgumentParser:
     parser = _run_parser(command, description)
+    _add_split(parser)
     parser.add_argument(
         "photos", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER", help="or one CSV table"
     )

@@ -1,7 +1,6 @@
 """Reports each finished epoch: on the console, in metrics.jsonl and to TensorBoard."""
 
 import contextlib
-import importlib.util
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,14 +8,14 @@ from flax.traverse_util import flatten_dict
 
 from plantjax import console, devices, scoring
 from plantjax.config.schema import Train
-from plantjax.errors import UserError, listing
+from plantjax.errors import listing, require_extra
 from plantjax.history import History
 from plantjax.run_folder import RunFolder
 
 
 def check_installed(settings: Train) -> None:
-    if settings.tensorboard and not importlib.util.find_spec("tensorboardX"):
-        raise UserError("train.tensorboard needs one more package:\n  pip install tensorboardx")
+    if settings.tensorboard:
+        require_extra("tensorboard", "train.tensorboard", "tensorboardX")
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
@@ -24,11 +23,7 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
 
 
 def say_scores(result: Mapping[str, Any], mark: str = "") -> None:
-    """From `scoring.results`, or from the result of a run that has no intervals."""
-    if "intervals" not in result:
-        for name in filter(result.get, ("val", "test")):
-            console.say(f"{name}: {metrics_text(result[name])}{mark}")
-        return
+    """From `scoring.results`."""
     for title, _, estimates in scoring.headlines(result):
         told = ", ".join(f"{name} {estimate.text()}" for name, estimate in estimates.items())
         console.say(f"{title}: {told or 'no photo is left'}{mark}")

@@ -1,6 +1,7 @@
 """Mistakes that a user can fix."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable, Sequence
 
 
@@ -10,6 +11,14 @@ class UserError(Exception):
 
 class Diverged(UserError):
     """The loss has exploded. The same settings would end the same way."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UserError(
+            f"{purpose} needs the extra `{extra}`. In plantjax's folder, run:\n"
+            f'  pip install ".[{extra}]"'
+        )
 
 
 def listing(lines: Sequence[str], limit: int = 10) -> str:

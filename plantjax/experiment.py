@@ -229,6 +229,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         "epochs": len(history.epochs),
         "stopped_early": len(history.epochs) < plan.epochs,
         "temperature": temperature,
+        "model_signature": inference.model.signature(),
         "images_per_second": round(history.images_per_second(), 2),
         "parameters": plan.network.parameter_count(),
         "devices": manifests.devices(plan),

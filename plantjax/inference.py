@@ -1,28 +1,25 @@
 """Runs trained weights over photos. Test scores, `evaluate` and `predict` all come through here."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from plantjax import architecture, checkpoints, console, step
+from plantjax import console, step
 from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
 from plantjax.data.photos import THREADS
 from plantjax.data.prefetch import prefetched
 from plantjax.devices import Devices
-from plantjax.errors import UserError
-from plantjax.models import MODELS
 from plantjax.models.kernels import Kernels
-from plantjax.models.network import Weights
-from plantjax.preprocessing import VIEWS, with_priors
+from plantjax.preprocessing import VIEWS
+from plantjax.restored import Restored
 from plantjax.run_folder import RunFolder
-from plantjax.tasks import TASKS
 
 _VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
 _PIXELS_PER_DEVICE = 20 * 224**2
@@ -41,34 +38,26 @@ Answers = Iterator[Answer | decode.UnreadablePhoto]
 
 
 class Inference:
-    """Never computes in bfloat16, so that a run predicts alike wherever it is moved."""
-
     def __init__(
         self, folder: RunFolder, devices: Devices, kernels: Kernels, epoch: int = 0
     ) -> None:
         """`epoch` is for a run that has not yet recorded its best."""
-        manifest = folder.read_manifest()
-        config, best = manifest.config, epoch or folder.read_result()["best_epoch"]
-        if config.model.name not in MODELS:
-            raise UserError(
-                f"{folder.name} was trained with your own model {config.model.name!r}. A run "
-                "folder holds no code, so pass the config file that defines it: --config FILE."
-            )
-        self.task = TASKS[config.task](manifest.classes, **manifest.task)
+        self.model = model = Restored(folder, kernels, epoch)
+        self.task, self.has_maps = model.task, model.network.has_top
         self.segmenter = (
-            Inference(folder.segmenter(), devices, kernels) if manifest.segmenter else None
+            Inference(folder.segmenter(), devices, kernels) if model.manifest.segmenter else None
         )
-        self._preprocessing, self._devices = manifest.preprocessing, devices
+        self._preprocessing, self._devices = model.preprocessing, devices
         # A run's own scoring pads its batches, so that val and test share one program.
         self._fills_batches = bool(epoch)
-        self._test_views = config.data.test_views
-        self._network = network = architecture.network(config, self.task, jnp.float32, kernels)
-        self.has_maps = network.has_top
-        self._weights = devices.replicate(
-            checkpoints.read_best(folder.checkpoints, best, network.shapes)
-        )
-        self._forward = step.jit(self._outputs_and_features, network, devices, donate=False)
-        self._grad_cam = step.jit(network.grad_cam, network, devices, donate=False)
+        self._weights = devices.replicate(model.weights)
+        self._forward = {
+            kind: step.jit(
+                functools.partial(model.outputs, views=kind), model.network, devices, donate=False
+            )
+            for kind in VIEWS
+        }
+        self._grad_cam = step.jit(model.network.grad_cam, model.network, devices, donate=False)
 
     def answers(
         self, photos: Sequence[decode.Source], split: str = "test", *, with_maps: bool = False
@@ -76,7 +65,7 @@ class Inference:
         """For each photo, in order. The val split is seen as it was during training."""
         if not len(photos):
             return
-        kind = "centre" if split == "val" else self._test_views
+        kind = "centre" if split == "val" else self.model.manifest.config.data.test_views
         batch_size = self._batch_size(len(photos), len(VIEWS[kind]))
         starts = range(0, len(photos), batch_size)
 
@@ -98,8 +87,9 @@ class Inference:
     def _batch_size(self, photos: int, views: int) -> int:
         pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.task.per_pixel else 1)
         fitting = max(min(_VIEWS_PER_DEVICE, _PIXELS_PER_DEVICE // pixels) // views, 1)
-        needed = fitting if self._fills_batches else math.ceil(photos / self._devices.count)
-        return self._devices.count * min(fitting, needed)
+        # A power of two, so that calls with any number of photos share a few programs.
+        needed = 2 ** math.ceil(math.log2(math.ceil(photos / self._devices.count)))
+        return self._devices.count * (fitting if self._fills_batches else min(fitting, needed))
 
     def _segmented(
         self, photos: Sequence[decode.Source]
@@ -107,15 +97,6 @@ class Inference:
         answers = self.segmenter.answers(photos) if self.segmenter else itertools.repeat(None)
         for answer in answers:
             yield answer.output if isinstance(answer, Answer) else None
-
-    def _outputs_and_features(
-        self, weights: Weights, images: jax.Array, priors: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array | None]:
-        inputs = with_priors(self._preprocessing.normalise(images), priors)
-        if not self.has_maps:
-            return self._network.infer(weights, inputs), None
-        features = self._network.features(weights, inputs)
-        return self._network.top().infer(weights, features), features
 
     def _answer(
         self, images: np.ndarray, masks: Sequence[np.ndarray | None], kind: str, with_maps: bool
@@ -125,19 +106,14 @@ class Inference:
             lambda rows: rows.reshape(-1, *rows.shape[2:]),
             (images, self._priors(masks, images, kind)),
         )
-        outputs, features = self._forward(self._weights, *self._devices.shard(batch))
-        by_photo = np.array(outputs).reshape(-1, len(views), *outputs.shape[1:])
-        if self.task.per_pixel:
-            by_photo = np.stack(
-                [[view.flipped(x) for view, x in zip(views, own, strict=True)] for own in by_photo]
-            )
-        merged = list(map(self.task.merge_views, by_photo))
+        outputs, features = self._forward[kind](self._weights, *self._devices.shard(batch))
+        merged = np.array(outputs)
         if not with_maps:
             return list(map(Answer, merged))
         evidence = np.repeat(list(map(self.task.evidence, merged)), len(views), axis=0)
         maps = self._grad_cam(self._weights, features, self._devices.replicate(evidence))
         return [
-            Answer(output, ActivationMap(cells, kind, self._preprocessing, self._network.grid))
+            Answer(output, ActivationMap(cells, kind, self._preprocessing, self.model.network.grid))
             for output, cells in zip(merged, np.split(np.asarray(maps), len(merged)), strict=True)
         ]
 

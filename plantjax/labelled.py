@@ -17,25 +17,31 @@ Location = str | os.PathLike[str]
 
 def as_stored(folder: RunFolder, manifest: Manifest, root: Path | None = None) -> Index:
     """All the run's photos, where they were or under `root`. They need not be there."""
-    root = root or Path(folder.read_result()["data_root"])
+    root = root or Path(folder.read_outcome()["data_root"])
     listed = [root / name for name in manifest.data.get("folders", ())]
     return Index(root, folder.read_split(), folders=listed, has_masks=bool(manifest.mask_meaning))
 
 
-def own(folder: RunFolder, manifest: Manifest, split: str, data: Location | None) -> Dataset:
-    """One of the run's splits, where it was or in the copy `data`."""
+def own(
+    folder: RunFolder, manifest: Manifest, split: str, data: Location | None, most: int = 0
+) -> Dataset:
+    """One of the run's splits, where it was or in the copy `data`; or at `most` so many of it."""
     config, root = manifest.config, None
     if data is not None:
         root = Path(data).absolute() if config.data.folders else _read(config, data).root
     elif sources.is_fetched(config.data.path) and not config.data.folders:
         root = dataset.read_index(config).root
     index = as_stored(folder, manifest, root).where(lambda sample: sample.split == split)
+    if most:
+        drawn = set(sorted(index.samples, key=lambda sample: sample.sha256)[:most])
+        index = index.where(drawn.__contains__)
     if not (samples := index.samples):
         raise UserError(f"{folder.name} has no {split} split.")
     if not any((index.root / sample.file).exists() for sample in samples):
         raise UserError(
             f"The run's {split} photos, such as {samples[0].file}, are not in {index.root}. "
-            f"Say where they are now with --data DIR --split {split}."
+            "Say where the data is now with --data DIR"
+            + (f" --split {split}." if split != "train" else ".")
         )
     found = dataset.hashed(index, config.data, manifest.mask_meaning)
     if changes := found.changes_since(samples):
@@ -43,7 +49,7 @@ def own(folder: RunFolder, manifest: Manifest, split: str, data: Location | None
     return found
 
 
-def unseen(folder: RunFolder, manifest: Manifest, data: Location) -> Dataset:
+def unseen(folder: RunFolder, manifest: Manifest, data: Location, skip_unreadable: bool) -> Dataset:
     """The test split of `data`, or all of it, without what the model has been trained on."""
     config, ancestry, known = (
         manifest.config,

@@ -17,6 +17,12 @@ Row = Mapping[str, Any]
 _ENOUGH_TO_TELL = 100_000  # Characters.
 
 
+def header(
+    predicted: Iterable[str], carried: Iterable[str] = (), *, with_masks: bool = False
+) -> list[str]:
+    return ["file", *carried, *predicted, *["mask"] * with_masks, "error"]
+
+
 def check_replaceable(
     path: Path, headers: Collection[list[str]], metric_names: Iterable[str] | None = None
 ) -> None:

@@ -27,14 +27,18 @@ FITS = ("auto", "crop", "squash", "crop_or_pad")
 IGNORED = 255  # In a mask, a pixel that counts for nothing.
 
 
+Array = TypeVar("Array", np.ndarray, jax.Array)
+
+
 class View(NamedTuple):
     place: tuple[float, float] = (0.5, 0.5)  # Down and across, in the room that the photo leaves.
     mirrored: bool = False
     upside_down: bool = False
 
-    def flipped(self, pixels: np.ndarray) -> np.ndarray:
-        """[H, W, ...]. It is its own inverse."""
-        return pixels[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+    def flipped(self, pixels: Array, axis: int = 0) -> Array:
+        """With rows along `axis`, and columns along the next. It is its own inverse."""
+        axes = tuple(axis + i for i, flip in enumerate((self.upside_down, self.mirrored)) if flip)
+        return pixels.__array_namespace__().flip(pixels, axes) if axes else pixels
 
 
 _PLACES = ((0.5, 0.5), (0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0))
@@ -43,8 +47,6 @@ VIEWS = {
     "flips": [View(_PLACES[0], *flips) for flips in itertools.product((False, True), repeat=2)],
     "ten_crop": [View(place, mirrored) for mirrored in (False, True) for place in _PLACES],
 }
-
-Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +79,18 @@ class Preprocessing:
         sides = extent if self.fit == "squash" else extent.min() * self.view_fraction
         start = (extent - sides) * np.array(place)
         return start, start + sides
+
+    def in_words(self) -> str:
+        """What `views` does for the centre."""
+        size = f"{self.image_size} x {self.image_size}"
+        rule = {
+            "crop": f"take the centred square of {self.view_fraction} times its short side, and "
+            f"resize that to {size}",
+            "squash": f"resize all of it to {size}",
+            "crop_or_pad": f"take its centre {size} unscaled, with black beyond the photo",
+        }
+        resizing = ", bilinear and antialiased" * self.scales
+        return f"Turn the photo upright by its EXIF tag, make it RGB, {rule[self.fit]}{resizing}."
 
     def views(self, photo: Image.Image, kind: str) -> np.ndarray:
         """The views named `kind` of an RGB photo: uint8 [V, S, S, 3]."""

@@ -18,8 +18,10 @@ from plantjax.config.schema import Config
 from plantjax.data.ancestry import Ancestry, Grouping
 from plantjax.data.index import Sample
 from plantjax.data.masks.meaning import Meaning
-from plantjax.errors import UserError
+from plantjax.errors import Diverged, UserError
 from plantjax.preprocessing import Preprocessing
+from plantjax.tasks import TASKS
+from plantjax.tasks.task import Task
 
 FORMAT_VERSION = 1
 _SPLIT_COLUMNS = (
@@ -59,6 +61,9 @@ class Manifest:
         """As it was before anything was `chosen`."""
         return values.replaced(self.config, dict.fromkeys(self.chosen, 0))
 
+    def rebuilt_task(self) -> Task:
+        return TASKS[self.config.task](self.classes, **self.task)
+
     @property
     def mask_meaning(self) -> Meaning | None:
         stored = self.data.get("masks")
@@ -82,6 +87,8 @@ class RunFolder:
         self.predictions = self.path / "predictions.csv"
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"  # Written last: it marks the run as finished.
+        self.diverged = self.path / "diverged.json"  # In its place, if the loss exploded.
+        self.skipped = self.path / "skipped.csv"
         self.tensorboard = self.path / "tensorboard"
 
     def segmenter(self) -> "RunFolder":
@@ -196,12 +203,27 @@ class RunFolder:
             raise _damaged(self.predictions) from error
 
     def read_result(self) -> dict[str, Any]:
+        self.refuse_if_diverged()
         if not self.result.exists():
             raise UserError(f"{self.name} has not finished. Run its command again to resume it.")
-        try:
-            return json.loads(self.result.read_bytes())
-        except ValueError as error:
-            raise _damaged(self.result) from error
+        return _read_json(self.result)
+
+    def read_outcome(self) -> dict[str, Any]:
+        """The result, or of a diverged run its `best_epoch`, `val` and `data_root`."""
+        if self.diverged.exists() and (kept := _read_json(self.diverged))["best_epoch"]:
+            return kept
+        return self.read_result()
+
+    def refuse_if_diverged(self) -> None:
+        if self.diverged.exists():
+            raise Diverged(_read_json(self.diverged)["message"])
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise _damaged(path) from error
 
 
 def _damaged(path: Path) -> UserError:

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from plantjax import uncertainty
-from plantjax.data import ties
+from plantjax.data import decode, ties
 from plantjax.data.index import PARTS, Sample
 from plantjax.dataset import Dataset
 from plantjax.errors import Diverged, UserError
-from plantjax.inference import Inference
+from plantjax.inference import Answers
 from plantjax.naming import naturally_sorted
 from plantjax.tasks.task import Judged, Metrics, Rows, Task
 from plantjax.uncertainty import Estimate, Score
@@ -91,7 +91,15 @@ def headlines(result: Mapping[str, Any]) -> Iterator[tuple[str, int, dict[str, E
             yield f"{name} without leaks", clean["images"], found
 
 
-def score(inference: Inference, data: Dataset, samples: Sequence[Sample], split: str) -> Scored:
+class Answering(Protocol):
+    """An `Inference`, or an exported model."""
+
+    task: Task
+
+    def answers(self, photos: Sequence[decode.Source], split: str) -> Answers: ...
+
+
+def score(inference: Answering, data: Dataset, samples: Sequence[Sample], split: str) -> Scored:
     task, photos = inference.task, data.photos_of(samples)
     # Masks are read one at a time, and judged at their own size.
     targets = (

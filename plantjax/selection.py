@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from plantjax.data import decode, files, sources, tables
 from plantjax.data.index import Index
@@ -48,11 +47,7 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
     """With `has_masks`, a folder may be a labelled data set, whose masks are passed over."""
     if isinstance(photos, Selection):
         return photos
-    alone = isinstance(photos, str | os.PathLike | bytes | Image.Image) or (
-        isinstance(photos, np.ndarray) and photos.ndim < 4
-    )
-    given: list[Any] = [photos] if alone else list(photos)  # type: ignore[arg-type]
-    given = [Path(one).expanduser() if isinstance(one, str | os.PathLike) else one for one in given]
+    given = list(map(_source, _listed(photos)))
     places = [one for one in given if isinstance(one, Path)]
     for path in places:
         if not path.exists():
@@ -67,6 +62,17 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
     return Selection(
         [str(photo) if isinstance(photo, Path) else "" for photo in found], found, places
     )
+
+
+def _listed(photos: Any) -> Iterable[Any]:
+    is_one = isinstance(photos, str | bytes) or getattr(photos, "ndim", None) in (2, 3)
+    return photos if isinstance(photos, Iterable) and not is_one else [photos]
+
+
+def _source(photo: Any) -> decode.Source:
+    if isinstance(photo, str | os.PathLike):
+        return Path(photo).expanduser()
+    return np.asarray(photo) if hasattr(photo, "__array__") else photo
 
 
 def _expanded(source: decode.Source, has_masks: bool) -> Sequence[decode.Source]:

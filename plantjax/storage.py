@@ -53,7 +53,7 @@ def build(entry: Path, fill: Callable[[Path], object]) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` once it is complete."""
+    """A text file that takes the place of `path` once it is complete. Bytes go to its `buffer`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:

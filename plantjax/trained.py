@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Required, TypedDict, cast
 
 import jax
+import numpy as np
+from PIL import Image
 
 from plantjax import console, explanations, hardware, labelled, scoring, selection, tiles
+from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
 from plantjax.devices import Devices
 from plantjax.errors import UserError
@@ -18,21 +21,54 @@ from plantjax.scoring import Scored
 from plantjax.selection import Photos, Selection
 from plantjax.tasks.task import Metrics, Task
 
-Prediction = dict[str, Any]
+if TYPE_CHECKING:
+    from plantjax.export.writing import Figures
+
 _LEAST_TILE = 16
+
+
+class Prediction(TypedDict, total=False):
+    """A photo's `file`, and either an `error` or what the run predicts.
+
+    It also holds the other columns of a table of photos, and `area_fraction_<class>`.
+    """
+
+    file: Required[str]  # Empty for an image or an array.
+    error: str
+    label: str
+    confidence: float
+    probabilities: dict[str, float]  # By class.
+    count: int
+    estimate: float  # The count before rounding.
+    mask: np.ndarray  # Class numbers, uint8 [H, W].
+    area_pixels: int
+    area_fraction: float
+    # From `explain`:
+    picture: Image.Image
+    map: np.ndarray  # [H, W], from 0 to 1, and NaN where the model did not look.
+    truth: str
+    peak_x: float
+    peak_y: float
+
+
+Fields = dict[str, Any]  # Some of a `Prediction`'s.
 
 
 class TrainedRun:
     def __init__(self, path: Location) -> None:
         self.folder = RunFolder(path)
-        self._manifest = self.folder.read_manifest()
-        self.config = self._manifest.config
-        self.result = self.folder.read_result()
         kernels = hardware.start().kernels
         self._inference = Inference(self.folder, Devices(jax.local_devices()[:1]), kernels)
-        self.task = self._inference.task.at_temperature(self.result.get("temperature", 1.0))
+        self._manifest, self.task = self._inference.model.manifest, self._inference.task
+        self.config, self.result = self._manifest.config, self.folder.read_outcome()
+        self.has_maps = self._inference.has_maps
         segmenter = self._inference.segmenter
         self._tasks: list[Task] = [self.task, *([segmenter.task] if segmenter else [])]
+        if self.folder.diverged.exists():
+            console.say(f"{self.folder.name} diverged. Using epoch {self.result['best_epoch']}.")
+
+    def __repr__(self) -> str:
+        return f"<run {self.folder.name}: {self.config.model.name}, {self.task.describe()}>"
 
     @property
     def columns(self) -> list[str]:
@@ -72,13 +108,19 @@ class TrainedRun:
         """Like `stream`, with a `picture`, the `map` [H, W] drawn on it, and any known `truth`."""
         if self.task.per_pixel:
             raise UserError("A segmenter has no activation maps. Use predict with --masks.")
-        if not self._inference.has_maps:
+        if not self.has_maps:
             raise UserError(
                 f"explain needs the last feature map of {self.config.model.name}. "
                 "Derive the model from plantjax.models.staged.Staged."
             )
         chosen = self.select(photos)
         return _rows(chosen, self._explained(chosen))
+
+    def activation_maps(self, photos: Photos) -> Iterator[ActivationMap | None]:
+        """Not yet drawn. None for a photo that cannot be read, or unless the run `has_maps`."""
+        chosen = self.select(photos)
+        for answer in self._inference.answers(chosen.sources, chosen.split, with_maps=True):
+            yield answer.activations if isinstance(answer, Answer) else None
 
     def select(self, photos: Photos) -> Selection:
         has_masks = self.task.target_kind != "label"
@@ -89,41 +131,65 @@ class TrainedRun:
         """The run's own val or test photos, or their copies in `data`, to predict or explain."""
         return Selection.of_split(labelled.own(self.folder, self._manifest, name, data).index)
 
-    def evaluate(self, data: Location | None = None, split: str | None = None) -> Metrics:
+    def evaluate(
+        self,
+        data: Location | None = None,
+        split: str | None = None,
+        *,
+        skip_unreadable: bool = False,
+    ) -> Metrics:
         """Scores the run's own `split` (test by default), or labelled photos given as `data`.
 
         With both, `data` is a copy of the run's data.
         """
-        return self.score(data, split).metrics
+        return self.score(data, split, skip_unreadable=skip_unreadable).metrics
 
-    def score(self, data: Location | None = None, split: str | None = None) -> Scored:
+    def score(
+        self,
+        data: Location | None = None,
+        split: str | None = None,
+        *,
+        skip_unreadable: bool = False,
+    ) -> Scored:
         """Like `evaluate`, photo by photo."""
         if data is None or split is not None:
             found = labelled.own(self.folder, self._manifest, split or "test", data)
         else:
-            found = labelled.unseen(self.folder, self._manifest, data)
+            found = labelled.unseen(self.folder, self._manifest, data, skip_unreadable)
         console.say(f"Scoring {len(found.samples):,} photos.")
         return scoring.score(self._inference, found, found.samples, split or "test")
 
-    def _decoded(
-        self, source: decode.Source, answer: Answer | decode.UnreadablePhoto
-    ) -> Prediction:
+    def export(
+        self,
+        path: Location,
+        *,
+        int8: bool = False,
+        data: Location | None = None,
+        one_view: bool = False,
+    ) -> dict[str, "Figures"]:
+        """Writes an ONNX file. `int8` needs the run's photos: where they were, or in `data`."""
+        from plantjax.export import writing  # An optional extra.
+
+        out = Path(path).expanduser()
+        return writing.write(self.folder, out, int8=int8, data=data, one_view=one_view)
+
+    def _decoded(self, source: decode.Source, answer: Answer | decode.UnreadablePhoto) -> Fields:
         if isinstance(answer, decode.UnreadablePhoto):
             return {"error": str(answer)}
         size = decode.size(source) if self.mask_classes else (0, 0)
-        prediction: Prediction = {}
+        prediction: Fields = {}
         for task, output in zip(self._tasks, (answer.output, answer.segmented), strict=False):
             assert output is not None
             prediction |= task.decode(task.at_size(output, size))
         return prediction
 
-    def _tiled(self, source: decode.Source, side: int) -> Prediction:
+    def _tiled(self, source: decode.Source, side: int) -> Fields:
         try:
             return self.task.decode(tiles.mask(self._inference, source, side))
         except decode.UnreadablePhoto as error:
             return {"error": str(error)}
 
-    def _explained(self, chosen: Selection) -> Iterator[Prediction]:
+    def _explained(self, chosen: Selection) -> Iterator[Fields]:
         truths = {sample.sha256: sample.target for sample in self.folder.read_split()}
         answers = self._inference.answers(chosen.sources, chosen.split, with_maps=True)
         for photo, answer in zip(chosen.sources, answers, strict=True):
@@ -138,10 +204,7 @@ class TrainedRun:
             yield row
 
 
-def _rows(chosen: Selection, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
-    for i, (name, prediction) in enumerate(zip(chosen.names, predictions, strict=True)):
-        yield (
-            {"file": name}
-            | {title: cells[i] for title, cells in chosen.columns.items()}
-            | prediction
-        )
+def _rows(chosen: Selection, predictions: Iterable[Fields]) -> Iterator[Prediction]:
+    for i, (name, fields) in enumerate(zip(chosen.names, predictions, strict=True)):
+        carried = {title: cells[i] for title, cells in chosen.columns.items()}
+        yield cast(Prediction, {"file": name} | carried | fields)

@@ -10,6 +10,7 @@ from plantjax.data import generated
 
 pytest.register_assert_rewrite("support")
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that tests start.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 import zlib
@@ -19,6 +20,7 @@ from plantjax.config import files, values
 from plantjax.run_folder import RunFolder
 
 REPOSITORY = Path(__file__).parents[1]
+FORMAT_1 = REPOSITORY / "tests" / "format_1"
 SHARED = REPOSITORY.parent / "shared" / "data"
 needs_real_photos = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the real photos are not beside the checkout"
@@ -51,6 +53,11 @@ SEGMENTER = {
     "optim.learning_rate": 0.02,
     "optim.schedule": "cosine",
 }
+
+
+def code_in_docs(page):
+    """Its first block of Python."""
+    return re.search(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.S)[1]
 
 
 def run_cli(*arguments):

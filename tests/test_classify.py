@@ -73,7 +73,7 @@ def test_smoothing_and_weights_change_the_objective_as_defined(scored):
 def test_views_are_averaged_as_probabilities():
     views = np.log(np.float32([[0.9, 0.1], [0.2, 0.8], [0.4, 0.6]])) + np.float32([[5], [0], [-3]])
     task = Classify(["a", "b"])
-    probabilities = task.decode(task.merge_views(views))["probabilities"]
+    probabilities = task.decode(np.asarray(task.merge_views(views[None])[0]))["probabilities"]
     assert probabilities == pytest.approx({"a": 0.5, "b": 0.5})
 
 

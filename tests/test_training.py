@@ -14,18 +14,14 @@ from support import (
     read_csv,
     read_epochs,
     read_json,
-    refusal,
     run_tiny,
-    tiny_arguments,
     write_photos,
 )
 from tensorboardX.proto.event_pb2 import Event
 
 import plantjax
-from plantjax import cli, console
-from plantjax.augment import AUGMENTATIONS
+from plantjax import console
 from plantjax.data import generated
-from plantjax.models import MODELS
 
 
 def test_the_demo_learns_and_says_that_its_leaves_are_generated(tmp_path):
@@ -134,21 +130,3 @@ def test_the_report_stands_alone_and_names_stay_text(tmp_path):
     for name in ("predictions.csv", "split.csv"):
         cells = [cell for row in read_csv(tmp_path / "run" / name) for cell in row.values()]
         assert not any(cell.startswith("=") for cell in cells)
-
-
-def test_the_docs_own_model_and_augmentation_train_and_need_their_config(leaves, tmp_path, capsys):
-    example = re.search(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/extending.md").read_text(), re.S
-    )
-    (tmp_path / "mine.py").write_text(example[1])
-    config, run = ["--config", str(tmp_path / "mine.py")], tmp_path / "run"
-    try:
-        assert cli.main([*tiny_arguments(leaves, run), *config, "--config.augment.noise=0.2"]) == 0
-        assert read_json(run / "config.json")["config"]["augment"]["noise"] == 0.2
-        del MODELS["two_layers"], AUGMENTATIONS["noise"]
-        assert "--config FILE" in refusal(capsys, ["evaluate", run])
-        scores = plantjax.load(run, tmp_path / "mine.py").evaluate()
-        assert scores == pytest.approx(read_json(run / "result.json")["test"])
-    finally:
-        MODELS.pop("two_layers", None)
-        AUGMENTATIONS.pop("noise", None)

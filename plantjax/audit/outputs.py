@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from plantjax import console, csv_files, output_folder, storage
+from plantjax import console, csv_files, output_folder, pages, storage, thumbnails
 from plantjax.audit import findings
 from plantjax.audit.findings import Findings
 from plantjax.config.schema import Config
 from plantjax.exhibits import Table
-from plantjax.report import pages, pictures
 
 _FILES = ("audit.html", "audit.json", "groups.csv")
 _THUMBNAIL = 128
@@ -36,7 +35,7 @@ def write(config: Config, folder: Path) -> Findings:
                 files[i]
                 for i in np.unique(np.linspace(0, len(files) - 1, _SHOWN["photos"], dtype=int))
             ],
-            thumbnail=lambda file: pictures.thumbnail(data.photos[file].path, _THUMBNAIL),
+            thumbnail=lambda file: thumbnails.of(data.photos[file].path, _THUMBNAIL),
         )
     for line in (*found["notes"], *verdicts(found)):
         console.say(line)

@@ -56,7 +56,9 @@ def restore(values: Mapping[str, Any]) -> Config:
             fields[field.name] = field.type(  # JSON has no tuples.
                 **{name: tuple(v) if isinstance(v, list) else v for name, v in section}
             )
-    fields["augment"] = default_config().augment.to_dict() | values.get("augment", {})
+    # An augmentation that another config file has added, and that is off, is no part of this run.
+    on = {name: value for name, value in values.get("augment", {}).items() if value}
+    fields["augment"] = default_config().augment.to_dict() | on
     fields["segmenter"] = json.loads(json.dumps(values.get("segmenter", {})))  # As it is stored.
     return Config(**fields)
 

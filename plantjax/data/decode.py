@@ -49,6 +49,10 @@ def read(source: Source, scale: Scale) -> Image.Image:
     if isinstance(source, Image.Image):
         with explained():
             return _rgb(ImageOps.exif_transpose(source))
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise UnreadablePhoto(
+            f"expected a path, an image or an array, not a {type(source).__name__}"
+        )
     encoded = source if isinstance(source, bytes) else read_bytes(source)
     with explained():
         photo = Image.open(io.BytesIO(encoded))

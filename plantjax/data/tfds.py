@@ -21,6 +21,8 @@ from plantjax.errors import UserError, first_line
 
 
 def fetch(name: str) -> Path:
+    if ":" in name:  # A namespace, from which TFDS would download code and run it.
+        raise UserError(f"tfds:{name} is not one of TFDS's own data sets, such as tfds:beans.")
     entry = f"data/tfds-{urllib.parse.quote(name, safe='')}"
     return storage.cached(entry, functools.partial(_export, name))
 

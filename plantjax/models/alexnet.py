@@ -76,7 +76,7 @@ class AlexNet(Staged):
         self.head = layers.head(4096, outputs, rngs=rngs)
 
     def top(self, features: jax.Array) -> jax.Array:
-        x = features.reshape(len(features), -1)
+        x = features.reshape(features.shape[0], -1)
         x = nnx.relu(self.dense1(self.dropout(x)))
         x = nnx.relu(self.dense2(self.dropout(x)))
         return self.head(x)

@@ -158,9 +158,8 @@ def global_mean(x: jax.Array) -> jax.Array:
 
 def moments(x: jax.Array) -> jax.Array:
     """Mean, standard deviation and maximum, by channel: [B, H, W, C] -> float32 [B, 3 C]."""
-    x = x.astype(jnp.float32).reshape(len(x), -1, x.shape[-1])
+    x = x.astype(jnp.float32).reshape(x.shape[0], -1, x.shape[-1])
     mean = x.mean(axis=1)
     variance = jnp.maximum(jnp.square(x).mean(axis=1) - jnp.square(mean), 0)
-    return jnp.stack([mean, jnp.sqrt(variance + EPSILON), x.max(axis=1)], axis=2).reshape(
-        len(x), -1
-    )
+    stacked = jnp.stack([mean, jnp.sqrt(variance + EPSILON), x.max(axis=1)], axis=2)
+    return stacked.reshape(x.shape[0], -1)

@@ -100,11 +100,9 @@ class Head(nnx.Linear):
         """[B, D]. What is pooled already stays as it is."""
         if self.pooling == "moments" and isinstance(x, list):
             return jnp.concatenate(list(map(layers.moments, x)), axis=1)
-        return (
-            layers.global_mean(x)
-            if self.pooling == "mean" and x.ndim > 2
-            else x.reshape(len(x), -1)
-        )
+        if self.pooling == "mean" and x.ndim > 2:
+            return layers.global_mean(x)
+        return x.reshape(x.shape[0], -1)
 
     def __call__(self, x: Features) -> jax.Array:  # type: ignore[override]
         """float32 [B, outputs]."""

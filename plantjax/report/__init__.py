@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from plantjax import scoring, splitting
+from plantjax import pages, scoring, splitting, thumbnails
 from plantjax.config import values
 from plantjax.dataset import Dataset
 from plantjax.exhibits import CLASS_COLOURS, Gallery, Table
 from plantjax.history import History
 from plantjax.inference import Answer, Inference
 from plantjax.plan import Plan
-from plantjax.report import curves, pages, pictures
+from plantjax.report import curves, pictures
 from plantjax.run_folder import RunFolder
 from plantjax.scoring import Scored
 
@@ -51,7 +51,7 @@ def write(
         exhibits=exhibits,
         samples=shown.samples,
         has_maps=bool(maps),
-        thumbnails=lambda i: pictures.thumbnails(paths[i], maps.get(i)),
+        thumbnails=lambda i: thumbnails.with_map(paths[i], maps.get(i)),
         mask_pictures=lambda i, *masks: pictures.masks(paths[i], *masks),
         class_colours=CLASS_COLOURS.tolist(),
         reliability_plot=curves.reliability,

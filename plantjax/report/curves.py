@@ -7,7 +7,7 @@ import numpy as np
 
 from plantjax.exhibits import Reliability, Scatter
 from plantjax.history import History
-from plantjax.report.pictures import data_uri
+from plantjax.thumbnails import data_uri
 
 GREY, GREEN = "#8a9491", "#1b7f4b"
 _COLOURS = {"train": GREY, "val": GREEN}

@@ -14,7 +14,6 @@ from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
 from plantjax.studies import outcomes
 from plantjax.studies.outcomes import Runs
-from plantjax.tasks import TASKS
 
 # A photo's content, its truth, and which of several identical ones it is. Names do not matter.
 Identity = tuple[str, str, int]
@@ -25,7 +24,7 @@ class Record:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.manifest = folder, folder.read_manifest()
         self.result, self.config = folder.read_result(), self.manifest.config
-        self.task = TASKS[self.config.task](self.manifest.classes, **self.manifest.task)
+        self.task = self.manifest.rebuilt_task()
 
     @functools.cached_property
     def _scored(self) -> list[tuple[Sample, Mapping[str, str]]]:

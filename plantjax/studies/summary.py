@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from plantjax import console, csv_files, output_folder, storage
+from plantjax import console, csv_files, output_folder, pages, storage
 from plantjax.data.index import FOLD
-from plantjax.report import pages
 from plantjax.studies import plots
 from plantjax.studies.comparison import Comparison, Row, Scores
 from plantjax.studies.outcomes import STATUSES

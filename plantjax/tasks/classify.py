@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.special
 
 from plantjax.errors import UserError, listing
 from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
@@ -111,9 +110,15 @@ class Classify(Task):
     def fit_temperature(self, judged: Sequence[Judged]) -> float:
         return calibration.fit_temperature(*stacked(judged))
 
-    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
+    def tolerated_loss(self, score: float, photos: int) -> float:
+        return max(super().tolerated_loss(score, photos), 1.5 / photos)  # One photo is chance.
+
+    def merge_views(self, outputs: jax.Array) -> jax.Array:
         """Logits whose softmax is the mean of the views' probabilities."""
-        return np.logaddexp.reduce(scipy.special.log_softmax(outputs, axis=1), axis=0)
+        return jax.nn.logsumexp(jax.nn.log_softmax(outputs, axis=2), axis=1)
+
+    def exported(self, outputs: jax.Array) -> dict[str, jax.Array]:
+        return {"probabilities": jax.nn.softmax(outputs / self.temperature, axis=1)}
 
     def decode(self, output: np.ndarray) -> dict[str, Any]:
         probabilities = calibration.probabilities(output, self.temperature)

@@ -93,8 +93,15 @@ class Count(Task):
         names = ("mse", "dic", "abs_dic", "agreement")
         return {name: ratio(sums[name], sums["images"]) for name in names}
 
-    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs.mean(axis=0)
+    def tolerated_loss(self, score: float, photos: int) -> float:
+        return max(0.2, score / 4, 3 / photos)  # One photo that goes from 1 off to 2 off is chance.
+
+    def merge_views(self, outputs: jax.Array) -> jax.Array:
+        return outputs.mean(axis=1)
+
+    def exported(self, outputs: jax.Array) -> dict[str, jax.Array]:
+        counts = self._counts(outputs).astype(jnp.int32)
+        return {"count": counts, "estimate": self._estimates(outputs)}
 
     def decode(self, output: np.ndarray) -> dict[str, Any]:
         estimate = round(float(self._estimates(output)), 3)

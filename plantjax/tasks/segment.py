@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from PIL import Image
 
 from plantjax.errors import UserError
@@ -104,8 +103,11 @@ class Segment(Task):
     def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
         return {name: sums[name] / np.maximum(sums["labelled"], 1) for name in _SCORES}
 
-    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs[0] if len(outputs) == 1 else scipy.special.log_softmax(outputs, 3).mean(0)
+    def merge_views(self, outputs: jax.Array) -> jax.Array:
+        return outputs.mean(axis=1)
+
+    def exported(self, outputs: jax.Array) -> dict[str, jax.Array]:
+        return {"mask": outputs.argmax(axis=3).astype(jnp.uint8)}
 
     def at_size(self, output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Logits are enlarged, not the mask, for smooth outlines; a class at a time, for memory."""

@@ -107,8 +107,12 @@ class Task(abc.ABC):
         """Like `tallies`, from each photo's `truth` and `scored_row`."""
 
     @abc.abstractmethod
-    def merge_views(self, outputs: np.ndarray) -> np.ndarray:
-        """One output from those of a photo's views: [V, ...] -> [...]."""
+    def merge_views(self, outputs: jax.Array) -> jax.Array:
+        """One output from those of each photo's views: [B, V, ...] -> [B, ...]."""
+
+    @abc.abstractmethod
+    def exported(self, outputs: jax.Array) -> dict[str, jax.Array]:
+        """What an exported model gives, by name, each [B, ...]. The first is its answer."""
 
     @abc.abstractmethod
     def decode(self, output: np.ndarray) -> dict[str, Any]:
@@ -172,6 +176,10 @@ class Task(abc.ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Kernel [D, K] and bias [K], for features of which some [D] are maxima."""
         raise NotImplementedError
+
+    def tolerated_loss(self, score: float, photos: int) -> float:
+        """How much worse than `score` the first metric may get when a model is quantised."""
+        return 0.02
 
     def fit_temperature(self, judged: Sequence[Judged]) -> float:
         """From validation, for a task whose predictions have a confidence."""

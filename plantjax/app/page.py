@@ -1,0 +1,73 @@
+"""The page's controls. Names go only through `cards`: Streamlit's own texts are Markdown."""
+
+import dataclasses
+import io
+import math
+from collections.abc import Sequence
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from plantjax import csv_files, outputs
+from plantjax.app import cards
+from plantjax.selection import Selection
+from plantjax.trained import Prediction, TrainedRun
+
+RUNS: dict[str, TrainedRun] = {}  # By name.
+_CARDS_PER_PAGE = 12
+
+
+@dataclasses.dataclass
+class _Result:
+    row: Prediction
+    pictures: list[str] | None = None  # Drawn when they are first shown.
+
+
+def show() -> None:
+    st.set_page_config(page_title="plantjax", layout="wide")
+    with st.sidebar:
+        st.title("plantjax")
+        name = st.selectbox("Run", list(RUNS))
+        st.html(cards.about(RUNS[name]))
+        uploads = st.file_uploader("Photos", accept_multiple_files=True)
+    if not uploads:
+        st.info("Drop photos into the box on the left: JPEG, HEIC, PNG, TIFF or WebP.")
+        return
+    run, results = RUNS[name], _results(name, uploads)
+    rows = [result.row for result in results]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.download_button(
+            "Download the CSV", _table(run, rows), "predictions.csv", "text/csv", on_click="ignore"
+        )
+        pages = math.ceil(len(results) / _CARDS_PER_PAGE)
+        page = st.number_input(f"Page, of {pages}", 1, pages, width=160) if pages > 1 else 1
+    shown = list(zip(uploads, results, strict=True))
+    shown = shown[(page - 1) * _CARDS_PER_PAGE : page * _CARDS_PER_PAGE]
+    missing = [pair for pair in shown if pair[1].pictures is None and "error" not in pair[1].row]
+    drawn = cards.pictures(run, [upload.getvalue() for upload, _ in missing])
+    for (_, result), pictures in zip(missing, drawn, strict=True):
+        result.pictures = pictures
+    st.html(cards.grid(run, rows, [(one.row, one.pictures) for _, one in shown if one.pictures]))
+
+
+def _results(name: str, uploads: Sequence[UploadedFile]) -> list[_Result]:
+    """Each photo is predicted once for each run, and forgotten when it is removed."""
+    earlier = st.session_state.get(f"results {name}", {})
+    known = {u.file_id: earlier[u.file_id] for u in uploads if u.file_id in earlier}
+    st.session_state[f"results {name}"] = known
+    new = [upload for upload in uploads if upload.file_id not in known]
+    chosen = Selection([u.name for u in new], [u.getvalue() for u in new], places=[])
+    bar = st.empty()
+    for done, (upload, row) in enumerate(zip(new, RUNS[name].stream(chosen), strict=True), 1):
+        row.pop("mask", None)  # A phone photo's takes 12 MB.
+        known[upload.file_id] = _Result(row)
+        bar.progress(done / len(new), f"{done:,} of {len(new):,} photos")
+    bar.empty()
+    return [known[upload.file_id] for upload in uploads]
+
+
+def _table(run: TrainedRun, rows: Sequence[Prediction]) -> str:
+    """What `predict` would write."""
+    header, text = outputs.header(run.columns), io.StringIO()
+    csv_files.write_to(text, header, csv_files.cells(header, rows))
+    return text.getvalue()

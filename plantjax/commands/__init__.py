@@ -1,0 +1,1 @@
+"""A module for each command, with a `run(args)`. Only the one that is asked for is imported."""

@@ -1,0 +1,129 @@
+"""Turns a program into an ONNX graph with jax2onnx, and checks that it computes the same."""
+
+import functools
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import jax2onnx
+import numpy as np
+import onnx
+from flax import nnx
+from onnxruntime.quantization import quant_pre_process
+
+from plantjax.data import leaves
+from plantjax.errors import UserError, first_line
+from plantjax.export import graphs
+from plantjax.export.program import Program
+from plantjax.export.runtime import INPUT, Exported
+
+_OPSET = 18  # Old enough for the runtimes of small boards.
+_TOLERANCE = 1e-3  # Of an output's largest value, or of 1.
+
+
+def convert(program: Program) -> onnx.ModelProto:
+    size = program.preprocessing.image_size
+    names: list[str] = []
+
+    def traced(images: jax.Array) -> tuple[jax.Array, ...]:
+        # jax2onnx has put its own in place by now.
+        pool = functools.partial(_max_pool, nnx.max_pool)
+        with mock.patch.object(nnx, "max_pool", pool), jax.numpy_rank_promotion("allow"):
+            outputs = program(images)
+        names[:] = outputs
+        return tuple(outputs.values())
+
+    try:
+        jax.eval_shape(traced, jax.ShapeDtypeStruct((1, size, size, 3), np.uint8))
+        model = jax2onnx.to_onnx(
+            traced,
+            [jax.ShapeDtypeStruct(("batch", size, size, 3), np.uint8)],
+            model_name=program.model.manifest.config.model.name,
+            opset=_OPSET,
+            input_names=[INPUT],
+            output_names=names,
+        )
+    except Exception as error:  # A user's own model can call anything.
+        hint = " Write x.shape[0] in place of len(x)." * ("_DimExpr" in str(error))
+        raise UserError(
+            f"jax2onnx cannot convert this model: {first_line(error)[:300]}\n"
+            f"It must use operations that ONNX has, and take any batch size.{hint}"
+        ) from error
+    return _folded(model)
+
+
+def _max_pool(
+    theirs: Callable[..., jax.Array],
+    inputs: jax.Array,
+    window_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    padding: Any = "VALID",
+) -> jax.Array:
+    """jax2onnx's takes only keywords, has other default strides, and drops explicit padding."""
+    if not isinstance(padding, str):
+        if np.any(padding):
+            inputs = jnp.pad(inputs, [(0, 0), *padding, (0, 0)], constant_values=-np.inf)
+        padding = "VALID"
+    strides = strides or (1,) * len(window_shape)
+    return theirs(inputs, window_shape=window_shape, strides=strides, padding=padding)
+
+
+def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With BatchNorm inside the convolutions, and no transposes between them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        before, after = Path(scratch, "before.onnx"), Path(scratch, "after.onnx")
+        onnx.save(model, before)
+        quant_pre_process(before, after, skip_symbolic_shape=True)
+        model = onnx.load(after)
+    _pad_within_pools(model.graph)
+    # The optimiser lists every operator set that it knows, which other runtimes refuse.
+    model.ClearField("opset_import")
+    model.opset_import.add(domain="", version=_OPSET)
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+    for part in (model.graph, *model.graph.node):
+        part.ClearField("metadata_props")
+    return model
+
+
+def _pad_within_pools(graph: onnx.GraphProto) -> None:
+    """Gives `_max_pool`'s padding back to the pool, since int8 has no infinity."""
+    constants = graphs.constants(graph)
+    pads = {node.output[0]: node for node in graph.node if node.op_type == "Pad"}
+    for pool in [node for node in graph.node if node.op_type == "MaxPool"]:
+        if not (pad := pads.get(pool.input[0])) or len(pad.input) != 3:
+            continue
+        widths, value = (constants[name] for name in pad.input[1:])
+        if onnx.numpy_helper.to_array(value) == -np.inf:
+            spatial = onnx.numpy_helper.to_array(widths).reshape(2, -1)[:, 2:].ravel().tolist()
+            kept = [own for own in pool.attribute if own.name not in ("pads", "auto_pad")]
+            pool.ClearField("attribute")
+            pool.attribute.extend([*kept, onnx.helper.make_attribute("pads", spatial)])
+            pool.input[0] = pad.input[0]
+            graph.node.remove(pad)
+    graphs.drop_unused(graph)
+
+
+def check(program: Program, exported: Exported) -> float:
+    """The largest difference from JAX's outputs, on drawn leaves in two batch sizes."""
+    size, rng = program.preprocessing.image_size, np.random.default_rng(0)
+    drawn = [leaves.draw_leaf(rng, name).resize((size, size)) for name in leaves.MARKS]
+    images = np.array(drawn)
+    with jax.default_matmul_precision("highest"):
+        expected = jax.device_get(jax.jit(program)(images))
+    parts, worst = [exported(images[:1]), exported(images[1:])], 0.0
+    for name, wanted in expected.items():
+        found = np.concatenate([part[name] for part in parts]).astype(float)
+        errors = np.abs(found - wanted) if found.shape == wanted.shape else np.array(np.inf)
+        # Not every pixel: where two values tie, rounding picks a mask's class or a pool's winner.
+        error = np.quantile(errors, 0.99, method="higher") / max(np.abs(wanted).max(), 1)
+        if not error <= _TOLERANCE:
+            raise UserError(
+                f"The ONNX model's `{name}` differs from JAX's by {error:.2g}, so no file was "
+                "written. jax2onnx has converted one of the model's operations wrongly."
+            )
+        worst = max(worst, float(error))
+    return worst

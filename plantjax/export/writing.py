@@ -1,0 +1,104 @@
+"""Exports a run: convert, check, quantise if asked, and only then write."""
+
+import dataclasses
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from plantjax import console, labelled, scoring, storage
+from plantjax.errors import UserError
+from plantjax.export import conversion, quantising
+from plantjax.export.program import Program
+from plantjax.export.runtime import Exported
+from plantjax.labelled import Location
+from plantjax.run_folder import RunFolder
+
+_PRODUCER = "plantjax"
+_CALIBRATION_PHOTOS = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    size_bytes: int
+    latency_seconds: float  # For one image, on this machine's CPU.
+    val: dict[str, float]  # Scored only when quantising.
+
+
+def write(
+    folder: RunFolder, path: Path, *, int8: bool, data: Location | None, one_view: bool
+) -> dict[str, Figures]:
+    """Figures by precision: "float32", and "int8" if that is what was written."""
+    _check_replaceable(path)
+    program = Program(folder, one_view=one_view)
+    manifest = program.model.manifest
+    if int8:  # First, since the photos may be gone.
+        train = labelled.own(folder, manifest, "train", data, most=_CALIBRATION_PHOTOS)
+        val = labelled.own(folder, manifest, "val", data)
+    model = conversion.convert(program)
+    final = Exported(_described(model, program, "float32"), program)
+    console.say(f"The ONNX model agrees with JAX's to {conversion.check(program, final):.0e}.")
+    versions = {"float32": final}
+    if int8:
+        model = quantising.quantised(model, list(final.inputs(train.paths)))
+        versions["int8"] = final = Exported(_described(model, program, "int8"), program)
+    figures = {
+        precision: Figures(
+            len(version.content),
+            version.latency_seconds(),
+            scoring.score(version, val, val.samples, "val").metrics if int8 else {},
+        )
+        for precision, version in versions.items()
+    }
+    _say(figures, program)
+    if int8:
+        _check_loss(figures, program, len(val.samples))
+    with storage.replacing(path) as file:
+        file.buffer.write(final.content)
+    console.say(f"Wrote {path}.")
+    return figures
+
+
+def _check_replaceable(path: Path) -> None:
+    try:
+        is_ours = not path.exists() or (
+            path.is_file() and onnx.load_from_string(path.read_bytes()).producer_name == _PRODUCER
+        )
+    except DecodeError:
+        is_ours = False
+    if not is_ours:
+        raise UserError(f"{path} is not a model that plantjax wrote. Give another name.")
+
+
+def _described(model: onnx.ModelProto, program: Program, precision: str) -> onnx.ModelProto:
+    model.producer_name, model.producer_version = _PRODUCER, ""
+    onnx.helper.set_model_props(model, program.metadata() | {"precision": precision})
+    return model
+
+
+def _say(figures: dict[str, Figures], program: Program) -> None:
+    model = program.model
+    metric = next(iter(model.task.metric_signs))
+    for precision, own in figures.items():
+        score = f", val {metric} {own.val[metric]:.4f}" if own.val else ""
+        console.say(
+            f"{precision:>7}: {own.size_bytes / 1e6:.2f} MB, "
+            f"{own.latency_seconds * 1e3:.2f} ms for one image{score}"
+        )
+    if (views := model.manifest.config.data.test_views) != program.views(model):
+        console.say(
+            f"It sees the centre view. `predict` averages {views}, and so differs a little."
+        )
+    elif views != "centre":
+        console.say("It averages four flips, as `predict` does. --one-view is four times faster.")
+
+
+def _check_loss(figures: dict[str, Figures], program: Program, photos: int) -> None:
+    task = program.model.task
+    metric, sign = next(iter(task.metric_signs.items()))
+    before, after = (figures[precision].val[metric] for precision in ("float32", "int8"))
+    if not sign * (before - after) <= (limit := task.tolerated_loss(before, photos)):
+        raise UserError(
+            f"In int8 the validation {metric} goes from {before:.4f} to {after:.4f}, and up to "
+            f"{limit:.3f} worse is allowed. No file was written. Export without --int8."
+        )

@@ -1,0 +1,81 @@
+"""A run's best weights in their network: from a photo's views to its one output."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from plantjax import architecture, checkpoints, models
+from plantjax.errors import UserError
+from plantjax.models.kernels import Kernels
+from plantjax.models.network import Weights
+from plantjax.models.staged import Features
+from plantjax.preprocessing import VIEWS, with_priors
+from plantjax.run_folder import RunFolder
+
+_SIGNATURE_VALUES = 16
+
+
+class Restored:
+    """Never computes in bfloat16, so that a run predicts alike wherever it is moved."""
+
+    def __init__(self, folder: RunFolder, kernels: Kernels, epoch: int = 0) -> None:
+        """`epoch` is for a run that has not yet recorded its best."""
+        self.manifest = manifest = folder.read_manifest()
+        outcome = {"best_epoch": epoch} if epoch else folder.read_outcome()
+        name = manifest.config.model.name
+        stored = np.array(outcome.get("model_signature", ()))
+        if name not in models.MODELS or (stored.size and not models.is_own(name)):
+            raise UserError(
+                f"{folder.name} was trained with your own model {name!r}. A run folder holds no "
+                "code, so pass the config file that defines it: --config FILE, or in Python "
+                "plantjax.load(run, FILE)."
+            )
+        self.task = manifest.rebuilt_task().at_temperature(outcome.get("temperature", 1.0))
+        self.preprocessing = manifest.preprocessing
+        self.network = architecture.network(manifest.config, self.task, jnp.float32, kernels)
+        self.weights: Weights = checkpoints.read_best(
+            folder.checkpoints, outcome["best_epoch"], self.network.shapes
+        )
+        if stored.size and not _agree(stored, np.array(self.signature())):
+            raise UserError(
+                f"The model {name!r} computes something else than when {folder.name} was trained. "
+                "Pass its config file as it was then."
+            )
+
+    def outputs(
+        self, weights: Weights, images: jax.Array, priors: jax.Array | None, views: str
+    ) -> tuple[jax.Array, Features | None]:
+        """uint8 [B V, S, S, 3] and [B V, S, S] -> float32 [B, ...], and each view's features."""
+        network, inputs = self.network, with_priors(self.preprocessing.normalise(images), priors)
+        features = network.features(weights, inputs) if network.has_top else None
+        if features is None:
+            outputs = network.infer(weights, inputs)
+        else:
+            outputs = network.top().infer(weights, features)
+        if len(VIEWS[views]) == 1:
+            return outputs, features
+        outputs = outputs.reshape(-1, len(VIEWS[views]), *outputs.shape[1:])
+        if self.task.per_pixel:
+            upright = [view.flipped(outputs[:, i], axis=1) for i, view in enumerate(VIEWS[views])]
+            outputs = jnp.stack(upright, axis=1)
+        return self.task.merge_views(outputs), features
+
+    def signature(self) -> list[float]:
+        """Some outputs for a fixed input, if the model is a user's.
+
+        Its code can change and still fit the weights, which would give wrong answers in silence.
+        """
+        if not models.is_own(self.manifest.config.model.name):
+            return []
+        shape = self.network.example().shape
+        inputs = np.sin(np.arange(np.prod(shape)) ** 1.5).reshape(shape).astype(np.float32)
+        options = dict(self.network.kernels.compiler_options)
+        with jax.default_matmul_precision("highest"):
+            outputs = jax.jit(self.network.infer, compiler_options=options)(self.weights, inputs)
+        flat = np.nan_to_num(np.ravel(outputs))
+        return flat[:: max(len(flat) // _SIGNATURE_VALUES, 1)].tolist()
+
+
+def _agree(stored: np.ndarray, found: np.ndarray) -> bool:
+    tolerance = 1e-3 * max(np.abs(stored).max(), 1)
+    return stored.shape == found.shape and bool(np.abs(stored - found).max() <= tolerance)
