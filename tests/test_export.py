@@ -11,8 +11,9 @@ from PIL import Image
 from support import FORMAT_1, code_in_docs, read_json, refusal, run_cli, run_tiny
 
 import plantjax
+from plantjax.data import cache, photos
 from plantjax.export import conversion, quantising
-from plantjax.preprocessing import VIEWS
+from plantjax.preprocessing import Preprocessing
 
 # With the training libraries out of reach, as on a greenhouse's computer.
 ALONE = "import sys; sys.modules.update(dict.fromkeys(['plantjax', 'jax', 'onnx']))\n"
@@ -81,13 +82,12 @@ def test_ten_crops_become_the_centre_view_and_the_metadata_says_so(tmp_path, cap
     about = {entry.key: entry.value for entry in onnx.load(tmp_path / "m.onnx").metadata_props}
     assert json.loads(about["classes"]) == ["healthy", "leaf_spot", "mildew", "rust"]
     assert (about["views"], about["image_size"], about["temperature"]) == ("centre", "48", "1.083")
-    assert about["views"] in VIEWS
     assert "square of 0.875 times its short side" in about["resize_rule"]
 
 
 def test_a_wrong_conversion_writes_nothing(resnet, tmp_path, capsys, monkeypatch):
-    pool = conversion._max_pool
-    monkeypatch.setattr(conversion, "_max_pool", lambda *a, **k: pool(*a[:4], "VALID"))
+    pool = conversion._pool
+    monkeypatch.setattr(conversion, "_pool", lambda *a: pool(*a[:5], "VALID"))
     assert "differs from JAX's" in refusal(capsys, ["export", resnet, "--out", tmp_path / "m"])
     assert not list(tmp_path.iterdir())
 
@@ -108,8 +108,8 @@ def test_int8_is_small_and_close_and_calibrated_on_training_photos(
     assert 3 * after.size_bytes < before.size_bytes
     assert after.size_bytes == (tmp_path / "m.onnx").stat().st_size
     assert "ms for one image, val accuracy" in capsys.readouterr().out
-    views = run._manifest.preprocessing.views
-    training = {views(Image.open(p), "centre").tobytes() for p in run.split("train").sources}
+    stored = cache.centre_views(photos.survey(run.split("train").sources), Preprocessing(32, 0.875))
+    training = {image.tobytes() for image in stored["images"]}
     assert {images.tobytes() for images in calibration} == training
 
 

@@ -19,7 +19,8 @@ EXPECTED = read_json(FORMAT_1 / "expected.json")
 def test_a_run_of_the_first_format_predicts_the_same(name):
     before, run = contents(FORMAT_1), plantjax.load(FORMAT_1 / name)
     for row, expected in zip(run.predict(FORMAT_1 / "photos"), EXPECTED[name], strict=True):
-        assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+        for key, value in expected.items():
+            assert row[key] == (value if key == "label" else pytest.approx(value, rel=1e-3))
     assert checkpoints.read_weights(checkpoints.latest(run.folder.checkpoints))
     assert contents(FORMAT_1) == before
 

@@ -29,9 +29,10 @@ def show() -> None:
         st.title("plantjax")
         name = st.selectbox("Run", list(RUNS))
         st.html(cards.about(RUNS[name]))
-        uploads = st.file_uploader("Photos", accept_multiple_files=True)
+    uploads = st.file_uploader(
+        "Drop photos here: JPEG, HEIC, PNG, TIFF or WebP", accept_multiple_files=True
+    )
     if not uploads:
-        st.info("Drop photos into the box on the left: JPEG, HEIC, PNG, TIFF or WebP.")
         return
     run, results = RUNS[name], _results(name, uploads)
     rows = [result.row for result in results]

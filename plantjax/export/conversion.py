@@ -22,6 +22,7 @@ from plantjax.export.program import Program
 from plantjax.export.runtime import INPUT, Exported
 
 _OPSET = 18  # Old enough for the runtimes of small boards.
+_FILLS = {"max_pool": -np.inf, "avg_pool": 0.0}
 _TOLERANCE = 1e-3  # Of an output's largest value, or of 1.
 
 
@@ -30,9 +31,11 @@ def convert(program: Program) -> onnx.ModelProto:
     names: list[str] = []
 
     def traced(images: jax.Array) -> tuple[jax.Array, ...]:
-        # jax2onnx has put its own in place by now.
-        pool = functools.partial(_max_pool, nnx.max_pool)
-        with mock.patch.object(nnx, "max_pool", pool), jax.numpy_rank_promotion("allow"):
+        # jax2onnx has put its own pools in place by now.
+        pools: dict[str, Any] = {
+            name: functools.partial(_pool, getattr(nnx, name), _FILLS[name]) for name in _FILLS
+        }
+        with mock.patch.multiple(nnx, **pools), jax.numpy_rank_promotion("allow"):
             outputs = program(images)
         names[:] = outputs
         return tuple(outputs.values())
@@ -53,23 +56,26 @@ def convert(program: Program) -> onnx.ModelProto:
             f"jax2onnx cannot convert this model: {first_line(error)[:300]}\n"
             f"It must use operations that ONNX has, and take any batch size.{hint}"
         ) from error
+    graphs.drop_unused(model.graph)
     return _folded(model)
 
 
-def _max_pool(
+def _pool(
     theirs: Callable[..., jax.Array],
+    fill: float,
     inputs: jax.Array,
     window_shape: Sequence[int],
     strides: Sequence[int] | None = None,
     padding: Any = "VALID",
+    **options: Any,
 ) -> jax.Array:
-    """jax2onnx's takes only keywords, has other default strides, and drops explicit padding."""
+    """jax2onnx's take only keywords, differ in their default strides, and drop explicit padding."""
     if not isinstance(padding, str):
         if np.any(padding):
-            inputs = jnp.pad(inputs, [(0, 0), *padding, (0, 0)], constant_values=-np.inf)
+            inputs = jnp.pad(inputs, [(0, 0), *padding, (0, 0)], constant_values=fill)
         padding = "VALID"
     strides = strides or (1,) * len(window_shape)
-    return theirs(inputs, window_shape=window_shape, strides=strides, padding=padding)
+    return theirs(inputs, window_shape=window_shape, strides=strides, padding=padding, **options)
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -90,7 +96,7 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _pad_within_pools(graph: onnx.GraphProto) -> None:
-    """Gives `_max_pool`'s padding back to the pool, since int8 has no infinity."""
+    """Gives `_pool`'s padding back to a max-pool, since int8 has no infinity."""
     constants = graphs.constants(graph)
     pads = {node.output[0]: node for node in graph.node if node.op_type == "Pad"}
     for pool in [node for node in graph.node if node.op_type == "MaxPool"]:
@@ -108,22 +114,33 @@ def _pad_within_pools(graph: onnx.GraphProto) -> None:
 
 
 def check(program: Program, exported: Exported) -> float:
-    """The largest difference from JAX's outputs, on drawn leaves in two batch sizes."""
+    """The typical difference from JAX's outputs, on drawn leaves in two batch sizes."""
     size, rng = program.preprocessing.image_size, np.random.default_rng(0)
-    drawn = [leaves.draw_leaf(rng, name).resize((size, size)) for name in leaves.MARKS]
+    drawn = [leaves.draw_leaf(rng, name).resize((size, size)) for name in [*leaves.MARKS] * 2]
     images = np.array(drawn)
     with jax.default_matmul_precision("highest"):
-        expected = jax.device_get(jax.jit(program)(images))
+        compiled = jax.jit(program)
+        expected = [jax.device_get(compiled(image[None])) for image in images]
     parts, worst = [exported(images[:1]), exported(images[1:])], 0.0
-    for name, wanted in expected.items():
-        found = np.concatenate([part[name] for part in parts]).astype(float)
-        errors = np.abs(found - wanted) if found.shape == wanted.shape else np.array(np.inf)
-        # Not every pixel: where two values tie, rounding picks a mask's class or a pool's winner.
-        error = np.quantile(errors, 0.99, method="higher") / max(np.abs(wanted).max(), 1)
+    for name in parts[0]:
+        wanted, found = (np.concatenate([p[name] for p in side]) for side in (expected, parts))
+        error = _difference(found.astype(float), wanted.astype(float))
         if not error <= _TOLERANCE:
             raise UserError(
                 f"The ONNX model's `{name}` differs from JAX's by {error:.2g}, so no file was "
                 "written. jax2onnx has converted one of the model's operations wrongly."
             )
-        worst = max(worst, float(error))
+        worst = max(worst, error)
     return worst
+
+
+def _difference(found: np.ndarray, wanted: np.ndarray) -> float:
+    """Of arrays [N, ...]. A wrong operation shows in every image.
+
+    Where two values tie, rounding picks a pixel's class, or in SegNet a pool's winner and with it
+    a whole region. So a hundredth of the pixels and a few of the images do not count.
+    """
+    if found.shape != wanted.shape:
+        return np.inf
+    errors = np.abs(found - wanted).reshape(len(found), -1) / max(np.abs(wanted).max(), 1)
+    return float(np.median(np.quantile(errors, 0.99, axis=1, method="higher")))

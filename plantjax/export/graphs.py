@@ -34,8 +34,15 @@ def assign(constant: onnx.TensorProto, values: np.ndarray) -> None:
 
 def drop_unused(graph: onnx.GraphProto) -> None:
     """Constants that no node takes, and the shapes noted for inner tensors."""
-    used = {name for node in graph.node for name in node.input}
+    used = _taken(graph)
     for position in reversed(range(len(graph.initializer))):
         if graph.initializer[position].name not in used:
             del graph.initializer[position]
     graph.ClearField("value_info")
+
+
+def _taken(graph: onnx.GraphProto) -> set[str]:
+    """Also within the bodies of loops and branches."""
+    bodies = (own.g for node in graph.node for own in node.attribute if own.HasField("g"))
+    names = {name for node in graph.node for name in node.input}
+    return names.union((output.name for output in graph.output), *map(_taken, bodies))

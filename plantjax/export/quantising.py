@@ -51,7 +51,9 @@ def quantised(original: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.M
             activation_type=quantization.QuantType.QUInt8,
         )
         model = onnx.load(path)
-    _leave_last_outputs_float(model.graph, {layer.name for layer in layers})
+    # onnxruntime has no fast form of a hidden dense layer whose output is float.
+    head = [_head(graph)] if any(layer.op_type != "Conv" for layer in layers) else []
+    _leave_last_outputs_float(model.graph, {layer.name for layer in (*layers, *head)})
     _centre_head(model, original, images)
     return model
 
@@ -79,6 +81,10 @@ def _layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     ]
 
 
+def _head(graph: onnx.GraphProto) -> onnx.NodeProto:
+    return [node for node in graph.node if node.op_type in _WEIGHTED][-1]
+
+
 def _leave_last_outputs_float(graph: onnx.GraphProto, layer_names: set[str]) -> None:
     """What no further int8 layer takes is not rounded, since a head magnifies that noise."""
     needed = graphs.leading_to(graph, [node for node in graph.node if node.name in layer_names])
@@ -97,10 +103,7 @@ def _centre_head(
     model: onnx.ModelProto, original: onnx.ModelProto, images: Sequence[np.ndarray]
 ) -> None:
     """Takes the mean error out of the bias of a last dense layer that has stayed float."""
-    ours, theirs = (
-        [node for node in own.graph.node if node.op_type in _WEIGHTED][-1]
-        for own in (model, original)
-    )
+    ours, theirs = _head(model.graph), _head(original.graph)
     constants = graphs.constants(model.graph)
     if ours.op_type != "Gemm" or ours.input[-1] not in constants or len(ours.input) < 3:
         return
