@@ -3,6 +3,7 @@
 import collections
 import csv
 import re
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from plantjax import console, csv_files, exhibits
+from plantjax.data import prefetch
 from plantjax.errors import UserError, listing
 
 Row = Mapping[str, Any]
@@ -43,14 +45,17 @@ def with_masks_saved(
     predictions: Iterable[Row], paths: Sequence[Path], classes: int
 ) -> Iterator[Row]:
     """Each `mask` becomes a PNG file: black and white, or for more classes a palette of them."""
-    for prediction, path in zip(predictions, paths, strict=True):
-        if "mask" in prediction:
-            mask = Image.fromarray(prediction["mask"] * np.uint8(255 if classes == 2 else 1))
-            if classes > 2:
-                mask.putpalette(exhibits.CLASS_COLOURS.tobytes())
-            mask.save(path)
-            prediction = {**prediction, "mask": str(path)}
-        yield prediction
+
+    def saved(prediction: Row, path: Path) -> Row:
+        if "mask" not in prediction:
+            return prediction
+        mask = Image.fromarray(prediction["mask"] * np.uint8(255 if classes == 2 else 1))
+        if classes > 2:
+            mask.putpalette(exhibits.CLASS_COLOURS.tobytes())
+        mask.save(path, compress_type=zlib.Z_RLE)  # As small for a mask, and faster.
+        return {**prediction, "mask": str(path)}
+
+    return prefetch.mapped(saved, predictions, paths)
 
 
 def write_table(path: Path, header: Sequence[str], predictions: Iterable[Row]) -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from plantjax import console, explanations, hardware, labelled, scoring, selection, tiles
 from plantjax.activation_maps import ActivationMap
-from plantjax.data import decode
+from plantjax.data import decode, prefetch
 from plantjax.devices import Devices
 from plantjax.errors import UserError
 from plantjax.inference import Answer, Inference
@@ -97,7 +97,9 @@ class TrainedRun:
         chosen = self.select(photos)
         if not tile:
             answers = self._inference.answers(chosen.sources, chosen.split)
-            return _rows(chosen, map(self._decoded, chosen.sources, answers))
+            # Enlarging a mask is worth a thread, and picking a label is not.
+            each: Any = prefetch.mapped if self.mask_classes else map
+            return _rows(chosen, each(self._decoded, chosen.sources, answers))
         if not self.task.per_pixel or tile < _LEAST_TILE:
             raise UserError(
                 f"Tiles are for a segmenter's run, and have {_LEAST_TILE} pixels or more."
@@ -192,7 +194,8 @@ class TrainedRun:
     def _explained(self, chosen: Selection) -> Iterator[Fields]:
         truths = {sample.sha256: sample.target for sample in self.folder.read_split()}
         answers = self._inference.answers(chosen.sources, chosen.split, with_maps=True)
-        for photo, answer in zip(chosen.sources, answers, strict=True):
+
+        def explained(photo: decode.Source, answer: Answer | decode.UnreadablePhoto) -> Fields:
             row = self._decoded(photo, answer)
             if isinstance(answer, Answer) and answer.activations:
                 if isinstance(photo, Path):
@@ -201,7 +204,9 @@ class TrainedRun:
                     row["truth"] = truths.get(content, by_folder)
                 caption = self.task.caption(answer.output, row.get("truth", ""))
                 row |= explanations.drawn(photo, answer.activations, caption)
-            yield row
+            return row
+
+        return prefetch.mapped(explained, chosen.sources, answers)
 
 
 def _rows(chosen: Selection, predictions: Iterable[Fields]) -> Iterator[Prediction]:

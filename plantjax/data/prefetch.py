@@ -1,12 +1,17 @@
-"""Loads batches ahead of the device, with Grain."""
+"""Overlaps the host's work with the device's: loading before it, and finishing after it."""
 
+import collections
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import grain
 
+from plantjax.data.photos import THREADS
+
 T = TypeVar("T")
+_AHEAD = 8
 
 
 @contextlib.contextmanager
@@ -16,3 +21,15 @@ def prefetched(load: Callable[[int], T], steps: range, threads: int) -> Iterator
     batches = iter(grain.MapDataset.source(steps).map(load).to_iter_dataset(options))
     with contextlib.closing(batches):
         yield batches
+
+
+def mapped(work: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
+    """Like `map`, in threads, and with only a few results held. `arguments` are read in this one."""
+    running = collections.deque[Future[T]]()
+    with ThreadPoolExecutor(min(THREADS, _AHEAD)) as pool:
+        for own in zip(*arguments, strict=True):
+            running.append(pool.submit(work, *own))
+            if len(running) > _AHEAD:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
