@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from plantjax.data import cache, photos
+from plantjax.data import cache
 from plantjax.data.photos import Photo
 from plantjax.dataset import Dataset
 from plantjax.devices import Devices
@@ -22,26 +22,25 @@ class Arrays:
         self._plan, self._data = plan, data
 
     def for_steps(self) -> dict[str, cache.Arrays]:
-        """By split. Test photos are only checked, so that none fails at the end."""
-        with photos.naming_all_bad(self._data.paths):
-            if not self._plan.config.data.find_copies:  # That has decoded every photo already.
-                photos.check([photo.path for photo in self._photos("test")])
-            if not self._plan.trains_on_features:
-                return {split: self.pixels(split) for split in ("train", "val")}
-            features = Features(self._plan)
-            return {
-                split: features.of(self._photos(split)) | {"targets": self._encoded(split)}
-                for split in ("train", "val")
-            }
+        """By split."""
+        if not self._plan.trains_on_features:
+            return {split: self.pixels(split) for split in ("train", "val")}
+        features = Features(self._plan)
+        return {
+            split: features.of(self._photos(split)) | {"targets": self._encoded(split)}
+            for split in ("train", "val")
+        }
 
     def pixels(self, split: str) -> cache.Arrays:
         """`images` and `targets`, with `extents` for augmenting, and any segmenter's `priors`."""
         plan, own, truth = self._plan, self._photos(split), self._data.masks
         is_augmented = split == "train" and plan.augmenter.is_on
+        # Training comes first, so that a disk too small for all is found before any decoding.
+        room = plan.decoded_bytes if split == "train" else 0
         if is_augmented and plan.canvas:
-            arrays = cache.whole_photos(own, plan.canvas)
+            arrays = cache.whole_photos(own, plan.canvas, room)
         else:
-            arrays = cache.centre_views(own, plan.augmenter.preprocessing)
+            arrays = cache.centre_views(own, plan.augmenter.preprocessing, room)
         shape = arrays["images"].shape[1:3]
         extents = arrays.get("extents", np.full((len(own), 2), shape, np.int32))
         sizes = list(map(tuple, extents.tolist()))

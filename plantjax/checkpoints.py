@@ -3,10 +3,12 @@
 Both are host arrays by name, so they open on any number and kind of device.
 """
 
+import contextlib
+import logging
 import re
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +19,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from plantjax import devices
-from plantjax.errors import UserError
+from plantjax.errors import UserError, first_line
 
 _TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
 _WEIGHT = re.compile(r"(?:weights\.)?(?:params|statistics)\.(.+)")
@@ -110,13 +112,15 @@ class Writer:
         try:
             for name, (tree, record) in items.items():
                 arrays = dict(zip(_names(tree), jax.device_get(jax.tree.leaves(tree)), strict=True))
-                with _checkpointer() as checkpointer:
+                with _quietly(), _checkpointer() as checkpointer:
                     checkpointer.save(
                         self._folder / name, arrays, force=True, custom_metadata=record
                     )
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            for partial in self._folder.glob("*.orbax-checkpoint-tmp*"):
+                shutil.rmtree(partial, ignore_errors=True)
             raise UserError(
-                f"Cannot write a checkpoint in {self._folder}: {error}\n"
+                f"Cannot write a checkpoint in {self._folder}: {first_line(error)[:200]}\n"
                 "Make room there; the same command then resumes from the last one."
             ) from error
 
@@ -145,6 +149,20 @@ def _copy(tree: Any) -> Any:
 def _names(tree: Any) -> list[str]:
     paths = (path for path, _ in jax.tree.leaves_with_path(tree))
     return [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax logs a traceback for each error that it goes on to raise."""
+
+    def is_others(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logging.getLogger("absl").addFilter(is_others)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_others)
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -7,21 +7,26 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from plantjax import stopping
 from plantjax.errors import UserError, suggestion
 
 _OVERRIDE = "--config."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    command = ""
     try:
-        args = _parse(list(sys.argv[1:] if argv is None else argv))
-        return _run(args) or 0
+        with stopping.terminable():
+            args = _parse(list(sys.argv[1:] if argv is None else argv))
+            command = args.command
+            return _run(args) or 0
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("Stopped. The same command resumes a run from its last checkpoint.", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as stop:
+        advice = " Run the same command again to go on from the last checkpoint."
+        print("Stopped." + advice * (command == "train"), file=sys.stderr)
+        return 143 if isinstance(stop, stopping.Terminated) else 130
 
 
 def _run(args: argparse.Namespace) -> int | None:
@@ -46,12 +51,14 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "app": _app_parser(),
         "compare": _compare_parser(),
         "audit": _audit_parser(),
+        "cache": _cache_parser(),
     }
     command = argv.pop(0) if argv and not argv[0].startswith("-") else "train"
     if command not in parsers:
         raise UserError(f"There is no command {command}. {suggestion(command, parsers)}")
     parser = parsers[command]
-    parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
+    if command != "cache":
+        parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
     overrides = _take_overrides(argv) if command in ("train", "audit") else {}
     return parser.parse_intermixed_args(
         argv, argparse.Namespace(command=command, overrides=overrides)
@@ -79,7 +86,8 @@ def _train_parser() -> argparse.ArgumentParser:
         usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
         "       plantjax --config CONFIG --sweep KEY=A,B [--seeds N] [--folds K] ...\n"
         "       plantjax {evaluate,predict,explain,export,app,compare} RUN ...\n"
-        "       plantjax audit --config CONFIG [--config.KEY=VALUE ...] --out DIR",
+        "       plantjax audit --config CONFIG [--config.KEY=VALUE ...] --out DIR\n"
+        "       plantjax cache [--clear]",
         description="Train a plant-image model. The same command again resumes the run.",
         epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
         "docs/config.md lists them. Each other command has its own --help.",
@@ -163,6 +171,16 @@ def _audit_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--config", help="the config whose data and split to look at")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    return parser
+
+
+def _cache_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "plantjax cache",
+        description="Show the cache's size. PLANTJAX_CACHE moves it; PLANTJAX_CACHE_GB limits it.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--clear", action="store_true", help="remove all but the downloads")
     return parser
 
 

@@ -2,18 +2,20 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from plantjax.config.schema import Config, Data
-from plantjax.data import groups, look_alikes, photos, sources
+from plantjax.data import cache, files, groups, look_alikes, photos, sources
 from plantjax.data.ancestry import Ancestry
 from plantjax.data.index import FOLD, GAP, PARTS, SPLITS, Index, Request, Sample
 from plantjax.data.look_alikes import LookAlikes
 from plantjax.data.masks import deciding, truth
 from plantjax.data.masks.meaning import Meaning
 from plantjax.data.masks.truth import Truth
-from plantjax.data.photos import Photo
+from plantjax.data.masks.values import Survey
+from plantjax.data.photos import Photo, UnreadablePhotos
+from plantjax.errors import UserError, listing
 from plantjax.tasks import TASKS
 from plantjax.tasks.task import Problem
 
@@ -28,6 +30,9 @@ class Dataset:
     trained: frozenset[str] = frozenset()  # Files that the run's ancestors have trained on,
     selected: frozenset[str] = frozenset()  # and contents on which they chose their epochs.
     look_alikes: LookAlikes = dataclasses.field(default_factory=LookAlikes)
+    skipped: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # By file, why it is unreadable.
 
     @property
     def samples(self) -> list[Sample]:
@@ -35,7 +40,7 @@ class Dataset:
 
     @property
     def paths(self) -> list[Path]:
-        return [self.photos[sample.file].path for sample in self.samples]
+        return [photo.path for photo in self.photos_of(self.samples)]
 
     def part(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
@@ -96,7 +101,7 @@ class Dataset:
         return changes
 
 
-def read_index(config: Config) -> Index:
+def read_index(config: Config, unreadable: Collection[Path] = ()) -> Index:
     data, task = config.data, TASKS[config.task]
     return sources.read(
         Request(
@@ -108,36 +113,62 @@ def read_index(config: Config) -> Index:
             data.folders,
             task.target_kind,
             data.mask_ignore,
+            unreadable,
         )
     )
 
 
 def hashed(index: Index, settings: Data, known: Meaning | None = None) -> Dataset:
     """Any masks have the `known` meaning, or the one that they and the `settings` point to."""
-    paths = [index.root / sample.file for sample in index.samples]
-    with photos.naming_all_bad(paths):
-        found = photos.survey(paths)
+    found = photos.survey([index.root / sample.file for sample in index.samples])
     pairs = list(zip(index.samples, found, strict=True))
-    samples = [dataclasses.replace(sample, sha256=photo.sha256) for sample, photo in pairs]
-    masks = None
-    if index.has_masks:
-        surveys = truth.survey(
-            [index.root / sample.target for sample in samples],
-            known.is_smoothed_set if known else None,
-        )
-        truth.check_sizes(found, surveys)
+    data = Dataset(index, {sample.file: photo for sample, photo in pairs})
+    if not index.has_masks:
+        return data.with_samples([dataclasses.replace(s, sha256=p.sha256) for s, p in pairs])
+
+    def decide(surveys: Sequence[Survey]) -> Meaning:
         kind = index.mask_kind if settings.mask_kind == "auto" else settings.mask_kind
-        known = known or deciding.decide(surveys, kind, settings.mask_classes, settings.mask_ignore)
-        masks, index = (
-            Truth(known, dict(zip(paths, surveys, strict=True))),
-            index.noting(str(known)),
-        )
-        masks.pixels(found)  # Refuses a value that has no class.
-        samples = [
-            dataclasses.replace(s, target_sha256=m.sha256)
-            for s, m in zip(samples, surveys, strict=True)
-        ]
-    return Dataset(index, {s.file: photo for s, photo in pairs}, masks).with_samples(samples)
+        meaning = deciding.decide(surveys, kind, settings.mask_classes, settings.mask_ignore)
+        return dataclasses.replace(meaning, orientation=settings.mask_orientation)
+
+    masks = truth.of(found, [index.root / s.target for s in index.samples], known, decide)
+    samples = [
+        dataclasses.replace(s, sha256=p.sha256, target_sha256=masks.surveys[p.path].sha256)
+        for s, p in pairs
+    ]
+    noted = index.noting(str(masks.meaning))
+    return dataclasses.replace(data, index=noted, masks=masks).with_samples(samples)
+
+
+def readable(load: Callable[[Collection[Path]], Dataset], *, skip: bool, remedy: str) -> Dataset:
+    """What `load` gives without certain files, once every photo and mask in it can be decoded.
+
+    Each pass over the files meets faults of its own, so it goes on until it knows them all.
+    """
+    faults: dict[Path, str] = {}
+    while True:
+        try:
+            data = load(faults.keys())
+            cache.thumbnails(data.photos_of(data.samples))
+            break
+        except UnreadablePhotos as error:
+            if error.faults.keys() <= faults.keys():
+                raise
+            faults = dict(sorted((faults | error.faults).items()))
+        except UserError as error:
+            if not faults:
+                raise
+            raise UnreadablePhotos(faults, f"\nWithout them: {error}") from error
+    if not faults:
+        return data
+    if not skip:
+        raise UnreadablePhotos(faults, f"\nReplace or remove them, or skip them with {remedy}.")
+    lines = [f"{path}: {fault}" for path, fault in faults.items()]
+    return dataclasses.replace(
+        data,
+        index=data.index.noting(f"Skipped {len(faults):,} unreadable files:{listing(lines, 5)}"),
+        skipped={files.relative(path, data.index.root): why for path, why in faults.items()},
+    )
 
 
 def with_look_alikes(data: Dataset, settings: Data) -> Dataset:
@@ -150,9 +181,13 @@ def with_look_alikes(data: Dataset, settings: Data) -> Dataset:
 def read(config: Config, ancestry: Ancestry | None = None) -> Dataset:
     """The data, not yet split."""
     ancestry, settings = ancestry or Ancestry(), config.data
-    index = ancestry.grouped(groups.assign(read_index(config), settings.groups))
-    # A photo of another class can tie a group to an ancestor.
-    data = hashed(index if ancestry.ties else index.of_classes(settings.classes), settings)
+
+    def load(unreadable: Collection[Path]) -> Dataset:
+        index = ancestry.grouped(groups.assign(read_index(config, unreadable), settings.groups))
+        # A photo of another class can tie a group to an ancestor.
+        return hashed(index if ancestry.ties else index.of_classes(settings.classes), settings)
+
+    data = readable(load, skip=settings.skip_unreadable, remedy="--config.data.skip_unreadable")
     data = with_look_alikes(data, settings)
     return dataclasses.replace(
         data,

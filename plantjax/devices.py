@@ -104,6 +104,14 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def any_of(is_true_here: bool) -> bool:
+    """Whether it holds in any process. All must ask."""
+    if jax.process_count() == 1:
+        return is_true_here
+    with jax.transfer_guard("allow"):
+        return bool(multihost_utils.process_allgather(np.array(is_true_here)).any())
+
+
 @contextlib.contextmanager
 def together() -> Iterator[None]:
     """Every process waits for the others at the end, and stops if any of them met an error."""

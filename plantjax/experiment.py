@@ -33,7 +33,7 @@ from plantjax.config import values
 from plantjax.config.schema import Config
 from plantjax.data.ancestry import Ancestry
 from plantjax.dataset import Dataset
-from plantjax.errors import UserError, first_line, listing
+from plantjax.errors import Diverged, UserError, first_line, listing
 from plantjax.history import History, Stopwatch
 from plantjax.inference import Inference
 from plantjax.naming import in_a_line
@@ -46,12 +46,11 @@ Reader = Callable[[Config, Ancestry], Dataset]
 
 def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[str, Any]:
     """Trains in `folder`, resumes there, or returns the result that it already holds."""
-    epoch_log.check_installed(config.train)
-    stored = manifest_to_resume(config, folder)
-    if stored and folder.result.exists():
-        _check_finished(config, folder, stored, read)
+    stored = _stored(config, folder, read)
+    if folder.result.exists():
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return _announced(folder)
+    folder.refuse_if_diverged()
     try:
         _train(config, folder, stored, read)
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
@@ -67,10 +66,8 @@ def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[
 
 def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> None:
     """Raises what `run` would raise before it compiles, and writes nothing to `folder`."""
-    epoch_log.check_installed(config.train)
-    stored = manifest_to_resume(config, folder)
-    if stored and folder.result.exists():
-        _check_finished(config, folder, stored, read)
+    stored = _stored(config, folder, read)
+    if folder.result.exists():
         return
     first = None if stored else pipeline.config_to_train(config)
     if first:
@@ -81,11 +78,16 @@ def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> Non
     plan.task.check_outputs(jax.eval_shape(network.infer, network.shapes, network.example()))
 
 
-def _check_finished(config: Config, folder: RunFolder, stored: Manifest, read: Reader) -> None:
-    # With its data gone or in the cache, the same command can only mean the same data.
-    where = config.data.path or config.data.table or next(iter(config.data.folders), "")
-    if os.path.exists(os.path.expanduser(where)) or config.data != stored.given_config.data:
-        _read_data(config, folder, folder.read_ancestry(stored), read)
+def _stored(config: Config, folder: RunFolder, read: Reader) -> Manifest | None:
+    """The manifest of the run that `folder` holds, if it is this config's run."""
+    epoch_log.check_installed(config.train)
+    stored = manifest_to_resume(config, folder)
+    if stored and folder.result.exists():
+        # With its data gone or in the cache, the same command can only mean the same data.
+        where = config.data.path or config.data.table or next(iter(config.data.folders), "")
+        if os.path.exists(os.path.expanduser(where)) or config.data != stored.given_config.data:
+            _read_data(config, folder, folder.read_ancestry(stored), read)
+    return stored
 
 
 def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Reader) -> None:
@@ -101,6 +103,9 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Rea
         console.say("Training the counter.")
     stopwatch = Stopwatch()
     with stopwatch.timing("prepare"), devices.together():
+        if stored and devices.is_leader():
+            with folder.locked():  # A live run is refused now, and not after the photos are read.
+                pass
         origin = _origin(config, folder, stored)
         plan, data = _prepare(config, folder, origin, stored, read)
         _introduce(plan, data, folder)
@@ -112,7 +117,11 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Rea
                 lock.enter_context(folder.locked())
                 _start(folder, plan, data, is_new=stored is None)
         with devices.together():
-            loop.fit(steps, folder, history, lambda: solving.solve(plan, data))
+            try:
+                loop.fit(steps, folder, history, lambda: solving.solve(plan, data))
+            except Diverged as error:
+                _keep_best(folder, data, history, error)
+                raise
         with devices.together():
             _finish(plan, data, folder, history)
 
@@ -199,7 +208,18 @@ def _start(folder: RunFolder, plan: Plan, data: Dataset, *, is_new: bool) -> Non
         folder.write_manifest(manifests.of(plan, data))
     if not folder.split.exists():
         folder.write_ancestry(plan.origin.ancestry, data.index.groups)
+        if data.skipped:
+            csv_files.write(folder.skipped, ("file", "error"), data.skipped.items())
         folder.write_split(data.samples)
+
+
+def _keep_best(folder: RunFolder, data: Dataset, history: History, error: Diverged) -> None:
+    best = next(iter(history.best_epochs(1)), 0)
+    kept = {"best_epoch": best, "val": history.epochs[best - 1]["val"] if best else {}}
+    if devices.is_leader():
+        storage.write_json(
+            folder.diverged, kept | {"message": str(error), "data_root": str(data.index.root)}
+        )
 
 
 def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> None:

@@ -24,7 +24,9 @@ class Features:
             return network.condensed(network.shapes.replaced(arrays), inputs)
 
         # On one device of each process, which then need not wait for one another.
-        arrays = {name: a for name, a in plan.pretrained.items() if not name.startswith("head.")}
+        arrays = {
+            name: a for name, a in plan.pretrained.items() if not name.startswith(origin.HEAD)
+        }
         self._arrays = jax.device_put(arrays, jax.local_devices()[0])
         images = jax.ShapeDtypeStruct((self._batch_size, size, size, 3), np.uint8)
         self._program = jax.jit(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from plantjax import console, dataset
@@ -28,7 +29,7 @@ def own(
     """One of the run's splits, where it was or in the copy `data`; or at `most` so many of it."""
     config, root = manifest.config, None
     if data is not None:
-        root = Path(data).absolute() if config.data.folders else _read(config, data).root
+        root = _root_in(folder, manifest, Path(data).expanduser().absolute())
     elif sources.is_fetched(config.data.path) and not config.data.folders:
         root = dataset.read_index(config).root
     index = as_stored(folder, manifest, root).where(lambda sample: sample.split == split)
@@ -49,16 +50,25 @@ def own(
     return found
 
 
+def _root_in(folder: RunFolder, manifest: Manifest, data: Path) -> Path:
+    """Where the run's files are, in a copy that may be wrapped or be named by its table."""
+    if manifest.config.data.folders or (data / folder.read_split()[0].file).exists():
+        return data
+    return _read(manifest.config, data).root
+
+
 def unseen(folder: RunFolder, manifest: Manifest, data: Location, skip_unreadable: bool) -> Dataset:
     """The test split of `data`, or all of it, without what the model has been trained on."""
-    config, ancestry, known = (
-        manifest.config,
-        folder.read_trained_on(manifest),
-        manifest.mask_meaning,
-    )
-    index = ancestry.grouped(groups.assign(_read(config, data), ""))
+    config, ancestry = manifest.config, folder.read_trained_on(manifest)
     # Plant and background can be told afresh; a class only by the value that it had in training.
-    found = dataset.hashed(index, config.data, known if known and known.other is None else None)
+    if known := manifest.mask_meaning:
+        known = dataclasses.replace(known, orientation=config.data.mask_orientation)
+
+    def load(unreadable: Collection[Path]) -> Dataset:
+        index = ancestry.grouped(groups.assign(_read(config, data, unreadable), ""))
+        return dataset.hashed(index, config.data, known if known and known.other is None else None)
+
+    found = dataset.readable(load, skip=skip_unreadable, remedy="--skip-unreadable")
     if found.masks and found.masks.meaning.classes != tuple(manifest.classes):
         raise UserError(
             f"The masks in {os.fspath(data)} have other classes than the run's:"
@@ -86,7 +96,7 @@ def unseen(folder: RunFolder, manifest: Manifest, data: Location, skip_unreadabl
     return found.with_index(left)
 
 
-def _read(config: Config, data: Location) -> Index:
+def _read(config: Config, data: Location, unreadable: Collection[Path] = ()) -> Index:
     """With the run's own column names, and its table's name if that is there."""
     table = Path(config.data.table or config.data.path).name
     settings = dataclasses.replace(
@@ -95,4 +105,4 @@ def _read(config: Config, data: Location) -> Index:
         table=table if Path(data, table).is_file() else "",
         folders=(),
     )
-    return dataset.read_index(dataclasses.replace(config, data=settings))
+    return dataset.read_index(dataclasses.replace(config, data=settings), unreadable)

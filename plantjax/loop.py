@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from plantjax import checkpoints, console, epoch_log
+from plantjax import checkpoints, console, devices, epoch_log, stopping
 from plantjax.errors import Diverged
 from plantjax.feed import Batch
 from plantjax.history import History
@@ -19,6 +19,7 @@ from plantjax.step import State
 from plantjax.tasks.task import Metrics
 from plantjax.trainer import Trainer
 
+_STEPS_BETWEEN_VOTES = 20  # On stopping, among several processes; each vote waits for the device.
 _EXPLODED = 1e6  # Every task's objective starts near 1.
 
 
@@ -34,8 +35,6 @@ def fit(trainer: Trainer, folder: RunFolder, history: History, solve: Callable[[
     del latest, saved  # The host's copy of the state.
     with checkpoints.Writer(folder.checkpoints) as writer:
         _Loop(trainer, history, writer, state).run(folder, solve)
-        with history.stopwatch.timing("checkpoint"):
-            writer.wait()
 
 
 class _Loop:
@@ -60,19 +59,33 @@ class _Loop:
                 "", steps.stop * order.batch_size, steps.start * order.batch_size
             ) as bar,
         ):
-            while not self._history.is_over():
-                epoch = len(self._history.epochs) + 1
-                self._trainer.set_learning_rate(self._history.learning_rate())
-                bar.title = f"epoch {epoch}/{epochs}"
-                if epoch == 1 and settings.solve_head:
-                    self._solve(solve)
-                else:
-                    with jax.transfer_guard("disallow"):
-                        images_per_second = self._train_epoch(epoch, batches, bar)
-                    self._validate(epoch, images_per_second)
+            if settings.solve_head and not self._history.epochs:
+                self._solve(solve)
                 log()
-                if self._history.is_over() or self._writer.is_due(0):
-                    self._save()
+                self._save()
+            with stopping.deferred() as is_asked:
+                while not self._history.is_over():
+                    epoch = len(self._history.epochs) + 1
+                    self._trainer.set_learning_rate(self._history.learning_rate())
+                    bar.title = f"epoch {epoch}/{epochs}"
+                    with jax.transfer_guard("disallow"):
+                        images_per_second = self._train_epoch(epoch, batches, bar, is_asked)
+                    if self._step == epoch * order.steps:
+                        self._validate(epoch, images_per_second)
+                        log()
+                    stops = devices.any_of(is_asked())
+                    if stops or self._history.is_over() or self._writer.is_due(0):
+                        self._save()
+                    if stops:
+                        self._writer.wait()
+                        console.say(f"Saved at step {self._step:,} in {folder.name}.")
+                        break
+                with self._history.stopwatch.timing("checkpoint"):
+                    self._writer.wait()
+        if (
+            not self._history.is_over()
+        ):  # Another process was stopped, or the signal's handler returned.
+            raise KeyboardInterrupt
 
     def _solve(self, solve: Callable[[], Solved]) -> None:
         started = time.monotonic()
@@ -83,8 +96,14 @@ class _Loop:
         self._state = self._state._replace(step=put(np.int32(self._step)), weights=weights)
         self._record(1, 0, train, val, self._order.rows / (time.monotonic() - started))
 
-    def _train_epoch(self, epoch: int, batches: Iterator[Batch], bar: console.Progress) -> float:
-        """Runs what is left of the epoch, and returns its images per second."""
+    def _train_epoch(
+        self,
+        epoch: int,
+        batches: Iterator[Batch],
+        bar: console.Progress,
+        is_asked: Callable[[], bool],
+    ) -> float:
+        """Runs what is left of the epoch, unless it `is_asked` to stop. Gives its images/s."""
         end = epoch * self._order.steps
         steps = end - self._step
         in_flight = collections.deque[jax.Array]()
@@ -99,6 +118,9 @@ class _Loop:
                 if len(in_flight) > self._trainer.plan.platform.steps_in_flight:
                     in_flight.popleft().block_until_ready()
                 bar.advance(self._order.batch_size)
+                may_vote = jax.process_count() == 1 or self._step % _STEPS_BETWEEN_VOTES == 0
+                if may_vote and devices.any_of(is_asked()):
+                    break
                 if self._step < end and self._writer.is_due(self._config.train.checkpoint_seconds):
                     self._save()
             jax.block_until_ready(self._state)
@@ -118,7 +140,7 @@ class _Loop:
                 "Start a new run with "
                 f"optim.learning_rate below {self._config.optim.learning_rate}, or with "
                 "optim.warmup_epochs, in another --workdir."
-                + (" The best weights so far stay in checkpoints/." if history.epochs else "")
+                + (" This one predicts with its best epoch so far." if history.epochs else "")
             )
         self._state = self._state._replace(sums=trainer.zero_sums())
         rate = history.learning_rate() * float(trainer.steps.schedule(self._step - 1))

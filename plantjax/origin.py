@@ -19,7 +19,7 @@ from plantjax.run_folder import Manifest, RunFolder
 from plantjax.tasks import TASKS
 
 Arrays = Mapping[str, np.ndarray]  # By the names that a `Network` gives its weights.
-_HEAD, _DECODER = "head.", "decoder."
+HEAD, _DECODER = "head.", "decoder."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Origin:
         }
         found = {name: array.shape for name, array in arrays.items()}
         # A backbone's weights lack a U-Net's decoder.
-        fresh = (_HEAD,) if any(name.startswith(_DECODER) for name in found) else (_HEAD, _DECODER)
+        fresh = (HEAD,) if any(name.startswith(_DECODER) for name in found) else (HEAD, _DECODER)
         misfits = [name for name in needed | found if needed.get(name) != found.get(name)]
         if wrong := [name for name in misfits if not name.startswith(fresh)]:
             lines = [
@@ -80,12 +80,12 @@ class Origin:
             raise UserError(f"The weights of {self.name} are not all finite, as in {broken[0]}.")
         if not misfits and self.classes is not None and list(self.classes) == list(classes):
             return arrays, f"Starting from {self.name}, with its head."
-        if not any(name.startswith(_HEAD) for name in needed):
+        if not any(name.startswith(HEAD) for name in needed):
             raise UserError(
                 f"{self.name} has other classes. To get a new output layer, the model must keep "
                 "that layer in an attribute named `head`."
             )
-        backbone = {name: a for name, a in arrays.items() if not name.startswith(_HEAD)}
+        backbone = {name: a for name, a in arrays.items() if not name.startswith(HEAD)}
         return backbone, f"Starting from {self.name}, with a new head."
 
 
@@ -149,7 +149,7 @@ def _from_run(run: RunFolder, model_name: str) -> Origin:
 
 def _best_weights(run: RunFolder) -> Arrays:
     return checkpoints.read_weights(
-        checkpoints.best(run.checkpoints, run.read_result()["best_epoch"])
+        checkpoints.best(run.checkpoints, run.read_outcome()["best_epoch"])
     )
 
 

@@ -17,9 +17,10 @@ _SPLIT_KEYS = (
     *("val_fraction", "test_fraction", "val_per_class", "test_per_class"),
     *("split_seed", "folds", "fold", "find_copies"),
 )
+_MASK_KEYS = ("mask_kind", "mask_classes", "mask_ignore", "mask_orientation")
 _SHARED = {
     "seed",
-    *(f"data.{name}" for name in (*_SPLIT_KEYS, "mask_kind", "mask_classes", "mask_ignore")),
+    *(f"data.{name}" for name in (*_SPLIT_KEYS, *_MASK_KEYS)),
 }
 _OWN = {"data.target_column", "data.classes"}  # They are about counts.
 

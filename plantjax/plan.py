@@ -47,6 +47,7 @@ class Plan:
     precision: str
     augment_on: str
     resident: bool
+    decoded_bytes: int  # Of the training and validation arrays.
     notes: list[str]
 
     @property
@@ -158,6 +159,7 @@ def make(
         precision=precision,
         augment_on=augment_on,
         resident=resident,
+        decoded_bytes=data_bytes,
         notes=notes,
     )
 

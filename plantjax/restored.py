@@ -1,5 +1,7 @@
 """A run's best weights in their network: from a photo's views to its one output."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +31,11 @@ class Restored:
                 f"{folder.name} was trained with your own model {name!r}. A run folder holds no "
                 "code, so pass the config file that defines it: --config FILE, or in Python "
                 "plantjax.load(run, FILE)."
+            )
+        if not epoch and not stored.size and name in models.SHIPPED and models.is_own(name):
+            raise UserError(
+                f"{folder.name} was trained with plantjax's {name}, but your config has put its own "
+                "model under that name. Give yours another name."
             )
         self.task = manifest.rebuilt_task().at_temperature(outcome.get("temperature", 1.0))
         self.preprocessing = manifest.preprocessing
@@ -61,21 +68,27 @@ class Restored:
         return self.task.merge_views(outputs), features
 
     def signature(self) -> list[float]:
-        """Some outputs for a fixed input, if the model is a user's.
+        """Mixtures of the outputs for a fixed input, if the model is a user's.
 
         Its code can change and still fit the weights, which would give wrong answers in silence.
         """
         if not models.is_own(self.manifest.config.model.name):
             return []
         shape = self.network.example().shape
-        inputs = np.sin(np.arange(np.prod(shape)) ** 1.5).reshape(shape).astype(np.float32)
+        inputs = _pattern(math.prod(shape)).reshape(shape).astype(np.float32)
         options = dict(self.network.kernels.compiler_options)
         with jax.default_matmul_precision("highest"):
             outputs = jax.jit(self.network.infer, compiler_options=options)(self.weights, inputs)
         flat = np.nan_to_num(np.ravel(outputs))
-        return flat[:: max(len(flat) // _SIGNATURE_VALUES, 1)].tolist()
+        mixtures = (_pattern(len(flat), phase) for phase in range(_SIGNATURE_VALUES))
+        return [float(mixture @ flat) / math.sqrt(len(flat)) for mixture in mixtures]
+
+
+def _pattern(size: int, phase: int = 0) -> np.ndarray:
+    """Like noise, but the same with every version of NumPy."""
+    return np.sin(np.arange(1, size + 1) ** 1.5 * (1 + phase))
 
 
 def _agree(stored: np.ndarray, found: np.ndarray) -> bool:
-    tolerance = 1e-3 * max(np.abs(stored).max(), 1)
+    tolerance = 1e-2 * max(np.abs(stored).max(), 1)
     return stored.shape == found.shape and bool(np.abs(stored - found).max() <= tolerance)

@@ -1,10 +1,11 @@
 """The photos that a user gives to `predict` or `explain`."""
 
 import dataclasses
+import itertools
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from plantjax.data import decode, files, sources, tables
 from plantjax.data.index import Index
 from plantjax.errors import UserError
 
+_PORTION = 40
 _TABLES = (".csv", ".tsv")
 
 
@@ -40,7 +42,7 @@ class Selection:
         return dataclasses.replace(self, columns=columns)
 
 
-Photos = Selection | decode.Source | Iterable[decode.Source]
+Photos = Selection | decode.Source | BinaryIO | Iterable[decode.Source | BinaryIO]
 
 
 def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) -> Selection:
@@ -64,14 +66,35 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
     )
 
 
+def in_portions(photos: Photos) -> Iterator[Photos]:
+    """A generator a few photos at a time, since it may never end. Anything else stays whole."""
+    if isinstance(photos, Selection | Sized) or _is_one(photos):
+        yield photos
+        return
+    # A camera may hand out one array again and again, with new pixels.
+    found = (p.copy() if isinstance(p, np.ndarray) else p for p in map(_source, _listed(photos)))
+    while portion := list(itertools.islice(found, _PORTION)):
+        yield portion
+
+
+def _is_one(photos: Any) -> bool:
+    is_image = getattr(photos, "ndim", None) in (2, 3) or hasattr(photos, "read")
+    return (
+        is_image or isinstance(photos, str | bytes | bytearray) or not isinstance(photos, Iterable)
+    )
+
+
 def _listed(photos: Any) -> Iterable[Any]:
-    is_one = isinstance(photos, str | bytes) or getattr(photos, "ndim", None) in (2, 3)
-    return photos if isinstance(photos, Iterable) and not is_one else [photos]
+    return [photos] if _is_one(photos) else photos
 
 
 def _source(photo: Any) -> decode.Source:
     if isinstance(photo, str | os.PathLike):
+        if photo == "":
+            raise UserError("A photo's path is empty. For the current folder, give a dot.")
         return Path(photo).expanduser()
+    if hasattr(photo, "read") or isinstance(photo, bytearray):
+        return bytes(photo.read() if hasattr(photo, "read") else photo)
     return np.asarray(photo) if hasattr(photo, "__array__") else photo
 
 

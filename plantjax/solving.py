@@ -9,6 +9,7 @@ from jax.experimental import multihost_utils
 from plantjax.dataset import Dataset
 from plantjax.features import Features
 from plantjax.models.layers import EPSILON, MOMENTS
+from plantjax.origin import HEAD
 from plantjax.plan import Plan
 from plantjax.tasks.discriminant import Examples
 from plantjax.tasks.task import Metrics
@@ -35,12 +36,8 @@ def solve(plan: Plan, data: Dataset) -> Solved:
     ]
     is_peak = np.arange(len(mean)) % MOMENTS == MOMENTS - 1
     kernel, bias = task.solve_head(plan.problem, examples[0], examples[1], is_peak)
-    head = {
-        "head.kernel": kernel,
-        "head.bias": bias,
-        "head.norm.mean": mean,
-        "head.norm.var": variance,
-    }
+    arrays = {"kernel": kernel, "bias": bias, "norm.mean": mean, "norm.var": variance}
+    head = {HEAD + name: array for name, array in arrays.items()}
     if jax.process_count() > 1:  # Replicas must start alike, to the bit.
         head = jax.device_get(multihost_utils.broadcast_one_to_all(head))
     sums = jax.jit(task.sums)

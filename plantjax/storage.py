@@ -25,6 +25,8 @@ def cached(name: str, fill: Callable[[Path], object]) -> Path:
     """The cache entry `name`, a folder that `fill` fills on first use: whole or not at all."""
     entry = cache_folder() / name
     if entry.is_dir():
+        with contextlib.suppress(OSError):  # A cache may be read-only.
+            os.utime(entry)  # So that it is the last to be evicted.
         return entry
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +36,7 @@ def cached(name: str, fill: Callable[[Path], object]) -> Path:
     except OSError as error:
         raise UserError(
             f"Cannot write the cache entry {entry}: {error}\n"
-            "Set PLANTJAX_CACHE to a writable folder with more room."
+            "Set PLANTJAX_CACHE to a writable folder with more room, or run: plantjax cache --clear"
         ) from error
     return entry
 
@@ -63,8 +65,12 @@ def replacing(path: Path) -> Iterator[TextIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A full disk's error names no file.
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,7 +1,7 @@
 """A finished run, opened to predict, explain and evaluate."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Required, TypedDict, cast
 
@@ -94,17 +94,11 @@ class TrainedRun:
 
     def stream(self, photos: Photos, *, tile: int = 0) -> Iterator[Prediction]:
         """Like `predict`, one prediction at a time."""
-        chosen = self.select(photos)
-        if not tile:
-            answers = self._inference.answers(chosen.sources, chosen.split)
-            # Enlarging a mask is worth a thread, and picking a label is not.
-            each: Any = prefetch.mapped if self.mask_classes else map
-            return _rows(chosen, each(self._decoded, chosen.sources, answers))
-        if not self.task.per_pixel or tile < _LEAST_TILE:
+        if tile and (not self.task.per_pixel or tile < _LEAST_TILE):
             raise UserError(
                 f"Tiles are for a segmenter's run, and have {_LEAST_TILE} pixels or more."
             )
-        return _rows(chosen, (self._tiled(source, tile) for source in chosen.sources))
+        return self._rows(photos, lambda chosen: self._predicted(chosen, tile))
 
     def explain(self, photos: Photos) -> Iterator[Prediction]:
         """Like `stream`, with a `picture`, the `map` [H, W] drawn on it, and any known `truth`."""
@@ -115,8 +109,7 @@ class TrainedRun:
                 f"explain needs the last feature map of {self.config.model.name}. "
                 "Derive the model from plantjax.models.staged.Staged."
             )
-        chosen = self.select(photos)
-        return _rows(chosen, self._explained(chosen))
+        return self._rows(photos, self._explained)
 
     def activation_maps(self, photos: Photos) -> Iterator[ActivationMap | None]:
         """Not yet drawn. None for a photo that cannot be read, or unless the run `has_maps`."""
@@ -175,6 +168,22 @@ class TrainedRun:
         out = Path(path).expanduser()
         return writing.write(self.folder, out, int8=int8, data=data, one_view=one_view)
 
+    def _rows(
+        self, photos: Photos, answer: Callable[[Selection], Iterable[Fields]]
+    ) -> Iterator[Prediction]:
+        for chosen in map(self.select, selection.in_portions(photos)):
+            for i, (name, fields) in enumerate(zip(chosen.names, answer(chosen), strict=True)):
+                carried = {title: cells[i] for title, cells in chosen.columns.items()}
+                yield cast(Prediction, {"file": name} | carried | fields)
+
+    def _predicted(self, chosen: Selection, tile: int) -> Iterator[Fields]:
+        if tile:
+            return (self._tiled(source, tile) for source in chosen.sources)
+        # Enlarging a mask is worth a thread, and picking a label is not.
+        each: Any = prefetch.mapped if self.mask_classes else map
+        answers = self._inference.answers(chosen.sources, chosen.split)
+        return each(self._decoded, chosen.sources, answers)
+
     def _decoded(self, source: decode.Source, answer: Answer | decode.UnreadablePhoto) -> Fields:
         if isinstance(answer, decode.UnreadablePhoto):
             return {"error": str(answer)}
@@ -207,9 +216,3 @@ class TrainedRun:
             return row
 
         return prefetch.mapped(explained, chosen.sources, answers)
-
-
-def _rows(chosen: Selection, predictions: Iterable[Fields]) -> Iterator[Prediction]:
-    for i, (name, fields) in enumerate(zip(chosen.names, predictions, strict=True)):
-        carried = {title: cells[i] for title, cells in chosen.columns.items()}
-        yield cast(Prediction, {"file": name} | carried | fields)

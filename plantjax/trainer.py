@@ -101,14 +101,13 @@ class Trainer:
 
     def compile(self, saved: State | None) -> State:
         """Compiles each step, once and for all, and returns the saved state or a new one."""
-        if not self.plan.takes_steps:
-            return self.initial_state() if saved is None else self.plan.devices.replicate(saved)
+        traces = (self.trace_train, self.trace_validate) if self.plan.takes_steps else ()
         # XLA releases the GIL, so one program compiles while the next is traced.
         with ThreadPoolExecutor() as pool:
-            train = pool.submit(self.trace_train().lower().compile)
-            validate = pool.submit(self.trace_validate().lower().compile)
+            programs = [pool.submit(trace().lower().compile) for trace in traces]
             state = self.initial_state() if saved is None else self.plan.devices.replicate(saved)
-            self._train, self._validate = train.result(), validate.result()
+        if programs:
+            self._train, self._validate = (program.result() for program in programs)
         return jax.block_until_ready(state)
 
     def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:

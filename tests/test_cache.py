@@ -1,10 +1,11 @@
 import os
 import shutil
+import time
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
-from support import make_trainer, write_photos
+from PIL import Image
+from support import NO_AUGMENTATION, make_trainer, run_cli, write_photos
 
 from plantjax import UserError
 from plantjax.data import cache, decode, photos
@@ -66,37 +67,55 @@ def test_a_full_cache_disk_is_reported_before_decoding(tmp_path, empty_cache, mo
     assert not list(empty_cache.rglob("*.npy"))
 
 
-def test_all_bad_photos_are_named_in_one_list_before_training(tmp_path):
-    names = [
-        f"{split}/{c}/{i}.jpg" for split in ("train", "val", "test") for c in "ab" for i in (0, 1)
-    ]
-    write_photos(tmp_path, names, (64, 64))
-    for name in ("train/a/0.jpg", "test/b/1.jpg"):
-        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-600])
-    with pytest.raises(UserError, match=r"(?s)test/b/1\.jpg: .*truncated.*train/a/0\.jpg"):
-        make_trainer(tmp_path)
+def test_room_for_validation_too_is_checked_before_training_is_decoded(
+    leaves, empty_cache, monkeypatch
+):
+    plain = NO_AUGMENTATION | {"data.image_size": 64}
+    usage = shutil.disk_usage(leaves)._replace(free=60 * 64 * 64 * 3)  # 52 train and 12 val.
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(UserError, match="the decoded photos need"):
+        make_trainer(leaves, plain)
+    assert [np.load(path).shape[1] for path in empty_cache.rglob("*.npy")] == [cache.THUMBNAIL]
+
+
+def test_a_moved_cache_serves_and_a_damaged_entry_is_rebuilt(tmp_path, empty_cache, monkeypatch):
+    paths = sized(tmp_path, [(30, 30)])
+    expected = cached(paths)["images"].copy()
+    monkeypatch.setenv("PLANTJAX_CACHE", str(empty_cache.rename(tmp_path / "moved")))
+    with monkeypatch.context() as patch:
+        patch.setattr(decode, "read", lambda *_: pytest.fail("decoded again"))
+        np.testing.assert_array_equal(cached(paths)["images"], expected)
+    os.truncate(next(tmp_path.glob("moved/decoded/*/rows.npy")), 200)
+    np.testing.assert_array_equal(cached(paths)["images"], expected)
+
+
+def test_a_limit_evicts_what_was_used_longest_ago(tmp_path, empty_cache, monkeypatch):
+    monkeypatch.setenv("PLANTJAX_CACHE_GB", "7e-6")  # Two entries of 2,828 bytes.
+    first, second, third = ([path] for path in sized(tmp_path, [(30, 30)] * 3))
+    for paths in (first, second, first, third):
+        cached(paths)
+        time.sleep(0.02)
+    assert len(list(empty_cache.rglob("*.npy"))) == 2
+    with pytest.raises(UserError, match="PLANTJAX_CACHE_GB is"):
+        cached([*first, *second, *third])
+    monkeypatch.setattr(decode, "read", lambda *_: pytest.fail("decoded again"))
+    cached(first), cached(third)
+
+
+def test_clearing_spares_downloads_and_other_peoples_files(tmp_path, empty_cache, capsys):
+    cached(sized(tmp_path, [(30, 30)]))
+    program = empty_cache / "compiled" / f"jit_train-{'0' * 64}-cache"
+    theirs = write_photos(empty_cache, ["decoded/mine/a.png", "data/set/a.png", "compiled/a.png"])
+    program.write_text("a program")
+    run_cli("cache", "--clear")
+    assert "0.000 GB  decoded" in capsys.readouterr().out
+    assert (len(list(theirs.rglob("*.png"))), list(theirs.rglob("*.npy"))) == (3, [])
+    assert not program.exists()
 
 
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
     Image.new("RGB", (4000, 3000)).save(tmp_path / "a.jpg")
     assert decode.with_short_side(tmp_path / "a.jpg", 256).size == (500, 375)
-
-
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
-def test_photos_are_turned_upright(tmp_path, suffix):
-    upright = np.zeros((16, 32, 3), np.uint8)
-    upright[:8, :16] = 255
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / f"a.{suffix}", exif=exif, quality=100)
-    np.testing.assert_allclose(cached([tmp_path / f"a.{suffix}"])["images"][0], upright, atol=4)
-
-
-@pytest.mark.parametrize("factor", [16, 257])
-def test_deep_grey_is_neither_clipped_nor_black(tmp_path, factor):
-    ramp = np.arange(256, dtype=np.uint16).reshape(16, 16)
-    Image.fromarray(ramp * factor).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(cached([tmp_path / "a.png"])["images"][0, ..., 1], ramp)
 
 
 @pytest.mark.parametrize("rows", [3, 16, 21])

@@ -1,7 +1,17 @@
+import os
 import shutil
 
 import pytest
-from support import SHARED, needs_real_photos, read_data, run_tiny, write_photos
+from support import (
+    SHARED,
+    contents,
+    needs_real_photos,
+    read_csv,
+    read_data,
+    run_cli,
+    run_tiny,
+    write_photos,
+)
 
 import plantjax
 from plantjax import UserError, cli, splitting
@@ -52,12 +62,6 @@ def test_doubtful_folders_and_splits_draw_a_note(tmp_path):
     assert "it leaks: 1 of 1 test photos" in notes
 
 
-def test_photos_with_no_class_are_reported(tmp_path):
-    data = read_data(write_photos(tmp_path, [f"train/{p}" for p in PHOTOS] + ["test/a.jpg"]))
-    assert any("Left out 1 photos" in note for note in data.index.notes)
-    assert len(data.samples) == 20
-
-
 def test_there_is_no_falling_back_to_other_data(tmp_path):
     with pytest.raises(UserError, match="does not exist"):
         read_data(tmp_path / "absent")
@@ -105,3 +109,71 @@ def test_classes_can_be_chosen(leaves):
     assert "Left out 38 photos of other classes." in data.index.notes
     with pytest.raises(UserError, match="Did you mean healthy"):
         read_data(leaves, {"data.classes": "rust,helthy"})
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [("loop", "."), ("rust/self", "rust/self"), ("rust/other", "scab, late"), ("alias", "rust")],
+)
+def test_no_link_adds_a_class_or_a_second_copy(tmp_path, link, target):
+    clean = read_data(write_photos(tmp_path, PHOTOS)).samples
+    (tmp_path / link).symlink_to(tmp_path / target)
+    assert read_data(tmp_path).samples == clean
+
+
+def test_data_behind_links_is_read_once(tmp_path):
+    clean = read_data(write_photos(tmp_path / "store", PHOTOS)).samples
+    for wrapper in ("links", "wrapped"):
+        (tmp_path / wrapper).mkdir()
+    (tmp_path / "wrapped/data").symlink_to(tmp_path / "store")
+    for folder in (tmp_path / "store").iterdir():
+        (tmp_path / "links" / folder.name).symlink_to(folder)
+    assert read_data(tmp_path / "wrapped").samples == read_data(tmp_path / "links").samples == clean
+    write_photos(tmp_path, ["extra/a.png"])
+    for name in ("one", "two"):
+        (tmp_path / "store/rust" / name).symlink_to(tmp_path / "extra")
+    (tmp_path / "extra/back").symlink_to(tmp_path / "store")
+    assert len(read_data(tmp_path / "store").samples) == len(clean) + 1
+
+
+@pytest.mark.parametrize("train", ["train/", "train/train/", ""])
+@pytest.mark.parametrize("test", ["test/", "test/test/", "test/unknown/"])
+def test_an_unlabelled_test_folder_is_left_out_and_said_to_be(tmp_path, train, test):
+    data = read_data(write_photos(tmp_path, [f"{train}{p}" for p in PHOTOS] + [f"{test}a.jpg"]))
+    assert {sample.file for sample in data.samples} == {f"{train}{p}" for p in PHOTOS}
+    assert all(data.counts().values())
+    assert any("Left out 1 photos" in note for note in data.index.notes)
+
+
+def test_a_class_is_one_however_its_accents_are_stored(tmp_path):
+    names = {"train": "r\u00e9sistant", "test": "re\u0301sistant"}
+    write_photos(
+        tmp_path, [f"{s}/{c}/{i}.jpg" for s in names for c in (names[s], "b") for i in "123"]
+    )
+    assert {sample.target for sample in read_data(tmp_path).samples} == {names["train"], "b"}
+
+
+def test_a_messy_read_only_tree_trains_and_predicts(tmp_path, capsys):
+    classes = ["葉 さび病", 'a, "b"', "=cmd|x"]
+    names = [
+        f"{c}/{sub}1.{end}" for c in classes for sub in ("", "x/", "x/y/") for end in ("JPG", "png")
+    ]
+    root = write_photos(tmp_path / "unzipped/data", [*names, "lone/1.png"], (30, 50))
+    (root / names[0]).rename(root / classes[0] / "no extension")
+    (root / names[1]).rename(root / classes[0] / "really a png.jpeg")
+    (root / "empty").mkdir()
+    (root / "lone/README").write_text("notes")
+    os.mkfifo(root / "lone/pipe.jpg")
+    before = contents(root)
+    for path in (root, *root.rglob("*")):
+        path.chmod(0o555)
+    run_tiny(root.parent, tmp_path / "run", {"train.epochs": 1})
+    said = capsys.readouterr().out
+    assert "19 images" in said
+    assert "empty holds no photos" in said
+    assert "No test photo is of: lone" in said
+    assert set(plantjax.load(tmp_path / "run").task.classes) == {*classes, "lone"}
+    run_cli("predict", tmp_path / "run", root, "--out", tmp_path / "p.csv")
+    rows = read_csv(tmp_path / "p.csv")
+    assert len({row["file"] for row in rows if row["label"] and row["label"][0] != "="}) == 19
+    assert contents(root) == before

@@ -1,6 +1,7 @@
 """What `import plantjax` offers."""
 
 import io
+import itertools
 import subprocess
 import sys
 
@@ -99,8 +100,10 @@ def test_every_kind_of_photo_is_answered_alike():
     pixels = np.asarray(Image.open(path))
     forms = [path, path.read_bytes(), Image.open(io.BytesIO(path.read_bytes())), pixels]
     rows = run.predict([*forms, jnp.asarray(pixels), np.asfortranarray(pixels)])
-    rows += run.predict(jnp.asarray(pixels))
-    assert len({(row["estimate"], row["area_pixels"], row["mask"].tobytes()) for row in rows}) == 1
+    rows += run.predict(jnp.asarray(pixels)) + run.predict(io.BytesIO(path.read_bytes()))
+    unread = run.predict([Image.open(io.BytesIO(path.read_bytes()))] * 60)
+    assert {row.get("count") for row in unread} == {rows[0]["count"]}
+    assert len({(row["estimate"], row["mask"].tobytes()) for row in rows}) == 1
     assert "not a NoneType" in run.predict([None])[0]["error"]
 
 
@@ -116,3 +119,23 @@ def test_many_photos_stream_in_order_through_one_program(monkeypatch):
     )
     assert rows[0]["confidence"] != rows[1]["confidence"]
     assert "error" in rows[2]
+
+
+def test_an_endless_camera_that_reuses_its_array_is_answered_frame_by_frame():
+    frames = [np.asarray(Image.open(p).resize((64, 64))) for p in FORMAT_1.glob("photos/*")]
+    run, buffer = plantjax.load(FORMAT_1 / "classify"), frames[0].copy()
+
+    def camera():
+        for frame in itertools.cycle(frames):
+            buffer[:] = frame
+            yield buffer
+
+    found = [row["confidence"] for row in itertools.islice(run.stream(camera()), 50)]
+    expected = [row["confidence"] for row in run.predict(frames)]
+    assert found == pytest.approx(expected * 25, abs=2e-6)
+
+
+def test_a_users_model_never_stands_in_for_a_shipped_one(monkeypatch):
+    monkeypatch.setitem(MODELS, "leafnet", type("Mine", (MODELS["leafnet"],), {}))
+    with pytest.raises(plantjax.UserError, match="Give yours another name"):
+        plantjax.load(FORMAT_1 / "classify")

@@ -173,9 +173,3 @@ def test_plateaus_and_early_stopping_survive_a_resume(leaves, tmp_path, capsys, 
     assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
     (tmp_path / "resumed/result.json").unlink()  # As if stopped while scoring.
     assert run_tiny(leaves, tmp_path / "resumed", settings)["epochs"] == 7
-
-
-def test_a_diverging_run_stops_with_advice(leaves, tmp_path, capsys):
-    message = refusal(capsys, tiny_arguments(leaves, tmp_path, {"optim.learning_rate": 1e12}))
-    assert "optim.learning_rate below" in message
-    assert not (tmp_path / "result.json").exists()

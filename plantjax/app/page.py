@@ -32,16 +32,18 @@ def show() -> None:
     uploads = st.file_uploader(
         "Drop photos here: JPEG, HEIC, PNG, TIFF or WebP", accept_multiple_files=True
     )
-    if not uploads:
-        return
     run, results = RUNS[name], _results(name, uploads)
+    if not results:
+        return
     rows = [result.row for result in results]
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(
             "Download the CSV", _table(run, rows), "predictions.csv", "text/csv", on_click="ignore"
         )
         pages = math.ceil(len(results) / _CARDS_PER_PAGE)
-        page = st.number_input(f"Page, of {pages}", 1, pages, width=160) if pages > 1 else 1
+        page = st.session_state["page"] = min(st.session_state.get("page", 1), pages)
+        if pages > 1:
+            st.number_input(f"Page, of {pages}", 1, pages, key="page", width=160)
     shown = list(zip(uploads, results, strict=True))
     shown = shown[(page - 1) * _CARDS_PER_PAGE : page * _CARDS_PER_PAGE]
     missing = [pair for pair in shown if pair[1].pictures is None and "error" not in pair[1].row]
@@ -53,18 +55,19 @@ def show() -> None:
 
 def _results(name: str, uploads: Sequence[UploadedFile]) -> list[_Result]:
     """Each photo is predicted once for each run, and forgotten when it is removed."""
-    earlier = st.session_state.get(f"results {name}", {})
-    known = {u.file_id: earlier[u.file_id] for u in uploads if u.file_id in earlier}
-    st.session_state[f"results {name}"] = known
-    new = [upload for upload in uploads if upload.file_id not in known]
+    ids, earlier = {upload.file_id for upload in uploads}, st.session_state.get("results", {})
+    known = st.session_state["results"] = {
+        key: one for key, one in earlier.items() if key[1] in ids
+    }
+    new = [upload for upload in uploads if (name, upload.file_id) not in known]
     chosen = Selection([u.name for u in new], [u.getvalue() for u in new], places=[])
     bar = st.empty()
     for done, (upload, row) in enumerate(zip(new, RUNS[name].stream(chosen), strict=True), 1):
         row.pop("mask", None)  # A phone photo's takes 12 MB.
-        known[upload.file_id] = _Result(row)
+        known[name, upload.file_id] = _Result(row)
         bar.progress(done / len(new), f"{done:,} of {len(new):,} photos")
     bar.empty()
-    return [known[upload.file_id] for upload in uploads]
+    return [known[name, upload.file_id] for upload in uploads]
 
 
 def _table(run: TrainedRun, rows: Sequence[Prediction]) -> str:

@@ -11,9 +11,8 @@ import numpy as np
 from plantjax import dataset, splitting
 from plantjax.audit import probe
 from plantjax.config.schema import Config
-from plantjax.data import cache, files, groups, ties
-from plantjax.data.index import PARTS, SPLITS, Index, Sample
-from plantjax.data.photos import UnreadablePhotos
+from plantjax.data import cache, ties
+from plantjax.data.index import PARTS, SPLITS, Sample
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError
 from plantjax.naming import naturally_sorted
@@ -22,36 +21,21 @@ Findings = dict[str, Any]
 _COMMONEST_SIZES = 10
 
 
-def read(config: Config) -> tuple[Dataset, dict[str, str]]:
-    """The readable data, as a run would split it, and the faults of the other files."""
-    settings = dataclasses.replace(config.data, find_copies=True, folds=0, fold=0)
-    index = groups.assign(dataset.read_index(config), settings.groups).of_classes(settings.classes)
-    unreadable: dict[str, str] = {}
-    while True:
-        try:
-            data = dataset.with_look_alikes(dataset.hashed(index, settings), settings)
-            break
-        except UnreadablePhotos as error:
-            unreadable |= {files.relative(p, index.root): why for p, why in error.faults.items()}
-            index = _without(index, unreadable, error)
+def read(config: Config) -> Dataset:
+    """The readable data, as a run would split it."""
+    settings = dataclasses.replace(
+        config.data, find_copies=True, skip_unreadable=True, folds=0, fold=0
+    )
+    data = dataset.read(dataclasses.replace(config, data=settings))
     try:
-        return splitting.split_anew(data, settings), unreadable
+        return splitting.split_anew(data, settings)
     except UserError as error:
         given = [dataclasses.replace(s, split=s.given_split or "train") for s in data.samples]
         noted = data.index.noting(f"A run could not split this data. {error}")
-        return data.with_index(noted).with_samples(given), unreadable
+        return data.with_index(noted).with_samples(given)
 
 
-def _without(index: Index, unreadable: dict[str, str], error: UserError) -> Index:
-    left = index.where(
-        lambda s: s.file not in unreadable and not (index.has_masks and s.target in unreadable)
-    )
-    if len(left.samples) in (0, len(index.samples)):
-        raise error
-    return left
-
-
-def of(data: Dataset, unreadable: dict[str, str]) -> Findings:
+def of(data: Dataset) -> Findings:
     samples, has_labels = data.samples, not data.index.has_masks
     parts = [
         name for name in dict.fromkeys((*SPLITS, *(s.split for s in samples))) if data.part(name)
@@ -75,7 +59,7 @@ def of(data: Dataset, unreadable: dict[str, str]) -> Findings:
             if (absent := [name for name in names if not tally[name, part]])
         },
         "sizes": _sizes([photo.size for photo in data.photos_of(samples)]),
-        "unreadable": [{"file": file, "error": why} for file, why in unreadable.items()],
+        "unreadable": [{"file": file, "error": why} for file, why in data.skipped.items()],
         "duplicates": sorted(_duplicates(data), key=_gravity, reverse=True),
         "groups_across_splits": list(_groups_across(samples)),
         "series": [{"files": list(own.files), "gap": own.gap} for own in data.look_alikes.series],

@@ -17,9 +17,9 @@ _SHOWN = {"sets": 60, "photos": 8, "series": 12, "rows": 200}  # The page's limi
 
 
 def write(config: Config, folder: Path) -> Findings:
-    data, unreadable = findings.read(config)
+    data = findings.read(config)
     with output_folder.claimed(folder, _FILES, data.index.places) as (page, listing, groups):
-        found = findings.of(data, unreadable)
+        found = findings.of(data)
         storage.write_json(listing, found)
         csv_files.write(groups, ("file", "group"), findings.group_rows(data.samples))
         pages.write(

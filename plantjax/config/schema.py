@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from plantjax.augment import AUGMENTATIONS, CLAMP
+from plantjax.data.masks.alignment import ORIENTATIONS
 from plantjax.data.masks.deciding import KINDS
 from plantjax.models import MODELS
 from plantjax.models.network import FREEZES
@@ -65,6 +66,14 @@ class Data:
         (), "Classes and their values, the background first: `soil=0,crop=1,weed=#ff0000`."
     )
     mask_ignore: tuple[str, ...] = key((), "Mask values that mark unlabelled pixels.")
+    mask_orientation: str = key(
+        "auto",
+        "Whether masks were drawn on photos turned by their EXIF tag; `auto` compares the two.",
+        choices=ORIENTATIONS,
+    )
+    skip_unreadable: bool = key(
+        False, "Leave out damaged photos and masks, and list them in `skipped.csv`.", role="data"
+    )
     val_fraction: float = key(
         0.1, "Share held out for validation, if the data has none.", least=0.001, most=0.5
     )

@@ -1,10 +1,9 @@
 """Photos decoded once into memory-mapped uint8 arrays, keyed by their content."""
 
 import dataclasses
-import errno
 import hashlib
 import math
-import shutil
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,15 +12,16 @@ import PIL
 from numpy.typing import DTypeLike
 from PIL import Image
 
-from plantjax import storage
+from plantjax import cache_space, storage
 from plantjax.data import decode
 from plantjax.data.photos import Photo, for_each
 from plantjax.preprocessing import Preprocessing
 
-_FORMAT = 2  # Raise it when the same bytes would be decoded to other pixels.
+_FORMAT = 3  # Raise it when the same bytes would be decoded to other pixels.
 _CANVAS_PERCENTILE = 99
 # Shrinking a photo, and then enlarging a crop of it, blurs training alone, and a model notices.
 _OVERSAMPLING = 2
+_ROWS = "rows.npy"
 THUMBNAIL = 32
 
 Arrays = dict[str, np.ndarray]
@@ -60,7 +60,7 @@ class Canvas:
         return max(round(height * scale), 1), max(round(width * scale), 1)
 
 
-def whole_photos(photos: Sequence[Photo], canvas: Canvas) -> Arrays:
+def whole_photos(photos: Sequence[Photo], canvas: Canvas, room: int = 0) -> Arrays:
     """`images` uint8 [N, H, W, 3], and the `extents` int32 [N, 2] that the photos fill."""
 
     def pixels(i: int) -> np.ndarray:
@@ -71,10 +71,13 @@ def whole_photos(photos: Sequence[Photo], canvas: Canvas) -> Arrays:
 
     extents = np.array([canvas.fit(*photo.size) for photo in photos], np.int32)
     # Keyed by extents, so that recipes which need the same pixels share them.
-    return {"images": decoded(photos, canvas.shape, extents.tolist(), pixels), "extents": extents}
+    return {
+        "images": decoded(photos, canvas.shape, extents.tolist(), pixels, room),
+        "extents": extents,
+    }
 
 
-def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing) -> Arrays:
+def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing, room: int = 0) -> Arrays:
     """`images` uint8 [N, S, S, 3], as prediction sees them."""
 
     def pixels(i: int) -> np.ndarray:
@@ -83,7 +86,7 @@ def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing) -> Array
 
     shape = (preprocessing.image_size, preprocessing.image_size, 3)
     settings = preprocessing.fit, preprocessing.view_fraction
-    return {"images": decoded(photos, shape, settings, pixels)}
+    return {"images": decoded(photos, shape, settings, pixels, room)}
 
 
 def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
@@ -105,6 +108,7 @@ def decoded(
     shape: tuple[int, ...],
     settings: object,
     pixels: Callable[[int], np.ndarray],
+    room: int = 0,
 ) -> np.ndarray:
     """uint8, with each photo's `pixels` in the top left corner of its row."""
 
@@ -115,7 +119,7 @@ def decoded(
 
         for_each("decoding", [photo.path for photo in photos], fill_row)
 
-    return array(photos, shape, np.uint8, settings, fill)
+    return array(photos, shape, np.uint8, settings, fill, room)
 
 
 def array(
@@ -124,18 +128,27 @@ def array(
     dtype: DTypeLike,
     settings: object,
     fill: Callable[[np.ndarray], None],
+    room: int = 0,
 ) -> np.ndarray:
-    """A row of `shape` for each photo. `settings` is all else that `fill` depends on."""
+    """A row of `shape` for each photo. `settings` is all else that `fill` depends on.
+
+    It is built only if the cache has space for it, and for `room` bytes with what will follow.
+    """
 
     def build(folder: Path) -> None:
-        # A memory map that outgrows its disk kills the process, with no error to catch.
-        needed = len(photos) * math.prod(shape) * np.dtype(dtype).itemsize
-        if needed > shutil.disk_usage(folder).free:
-            raise OSError(errno.ENOSPC, f"the decoded photos need {needed / 1e9:.1f} GB")
-        rows = np.lib.format.open_memmap(folder / "rows.npy", "w+", dtype, (len(photos), *shape))
+        cache_space.make_room(max(len(photos) * math.prod(shape) * np.dtype(dtype).itemsize, room))
+        rows = np.lib.format.open_memmap(folder / _ROWS, "w+", dtype, (len(photos), *shape))
+        if hasattr(os, "posix_fallocate"):  # A map that outgrows its disk kills the process.
+            with (folder / _ROWS).open("r+b") as file:
+                os.posix_fallocate(file.fileno(), 0, file.seek(0, os.SEEK_END))
         fill(rows)
         rows.flush()
 
     identity = (_FORMAT, PIL.__version__, shape, settings, [photo.sha256 for photo in photos])
-    folder = storage.cached(f"decoded/{hashlib.sha256(repr(identity).encode()).hexdigest()}", build)
-    return np.asarray(np.load(folder / "rows.npy", mmap_mode="r"))
+    name = f"{cache_space.DECODED}/{hashlib.sha256(repr(identity).encode()).hexdigest()}"
+    entry = storage.cached(name, build)
+    try:
+        return np.asarray(np.load(entry / _ROWS, mmap_mode="r"))
+    except (FileNotFoundError, ValueError, EOFError):  # Half removed, or half copied.
+        cache_space.remove(entry)
+        return np.asarray(np.load(storage.cached(name, build) / _ROWS, mmap_mode="r"))

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from plantjax.data import decode, files, sheet
+from plantjax.data import files, sheet
 from plantjax.data.index import Index, Request, Sample
 from plantjax.data.masks import truth
 from plantjax.data.masks.values import Mask
+from plantjax.data.photos import for_each
 from plantjax.errors import UserError, listing
 from plantjax.naming import loose_name
 
@@ -23,7 +24,9 @@ def read(root: Path, request: Request) -> Index | None:
         return None
     directories = collections.defaultdict(list)
     for path in files.photos_under(root):
-        if path.name.endswith(PHOTO):
+        stem = str(path).removesuffix(PHOTO)
+        is_sound = not any(Path(stem + end) in request.unreadable for end in COMPANIONS)
+        if path.name.endswith(PHOTO) and is_sound:
             directories[path.parent].append(path)
     if not directories:
         return None
@@ -63,8 +66,10 @@ def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
         return _from_table(tables[0], photos, request.target_columns)
     if labels := _beside(photos, "_label.png"):
         return list(map(str, truth.leaf_counts(labels, request.mask_ignore)))
-    centres = (Mask.of(decode.read_bytes(path)) for path in _beside(photos, "_centers.png"))
-    return [str(np.count_nonzero(mask.values)) for mask in centres]
+    centres = _beside(photos, "_centers.png")
+    return for_each(
+        "reading masks", centres, lambda i: str(np.count_nonzero(Mask.of(centres[i]).values))
+    )
 
 
 def _from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) -> list[str]:

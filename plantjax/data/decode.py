@@ -1,65 +1,64 @@
-"""The one image reader, for training, scoring, prediction and reports."""
+"""The one image reader, for training, scoring, prediction, reports and the page."""
 
 import contextlib
 import io
 import math
 import os
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+import pi_heif
+from PIL import ExifTags, Image
 
+from plantjax.data import colours, tiffs
 from plantjax.errors import UserError
 
 Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Scale = Callable[[int, int], float]  # From a photo's height and width, the scale that is needed.
 
-_SIDEWAYS = {5, 6, 7, 8}  # EXIF orientations that swap height and width.
+MOST_PIXELS = 120_000_000
+_TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels; reduce it, or cut it up"
+# Pillow knows more, but for some it starts other programs.
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "GIF", "PPM", "JPEG2000")
+_TURNS = {  # By EXIF orientation, what makes an image upright.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_PNG_TAIL_BYTES = 70_000  # EXIF holds 64 kB at most.
+_loading = threading.Lock()
+
+pi_heif.register_heif_opener()
+# Pillow warns of sizes that are within our own limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadablePhoto(UserError):
     """Says why; the caller knows which photo it was."""
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    with explained():
-        return Path(path).read_bytes()
-
-
-def upright_size(encoded: bytes) -> tuple[int, int]:
-    """Height and width, from the header alone."""
-    with explained(), Image.open(io.BytesIO(encoded)) as photo:
-        return _upright_size(photo)
-
-
-def size(source: Source) -> tuple[int, int]:
-    """Height and width, upright."""
-    if isinstance(source, np.ndarray):
-        return source.shape[0], source.shape[1]
-    if isinstance(source, Image.Image):
-        return ImageOps.exif_transpose(source).size[::-1]
-    return upright_size(source if isinstance(source, bytes) else read_bytes(source))
+class Header(NamedTuple):
+    size: tuple[int, int]  # Height and width, upright.
+    orientation: int  # EXIF's: 1 is upright, and from 5 on height and width are swapped.
 
 
 def read(source: Source, scale: Scale) -> Image.Image:
     """An upright RGB photo. A JPEG is decoded at no more pixels than `scale` calls for."""
-    if isinstance(source, np.ndarray):
-        return _rgb(_from_array(source))
-    if isinstance(source, Image.Image):
+    if isinstance(source, np.ndarray | Image.Image):
         with explained():
-            return _rgb(ImageOps.exif_transpose(source))
-    if not isinstance(source, str | os.PathLike | bytes):
-        raise UnreadablePhoto(
-            f"expected a path, an image or an array, not a {type(source).__name__}"
-        )
-    encoded = source if isinstance(source, bytes) else read_bytes(source)
-    with explained():
-        photo = Image.open(io.BytesIO(encoded))
-        needed = scale(*_upright_size(photo))
+            return colours.rgb(_in_memory(source))
+    with opened(source) as (photo, header):
+        needed = scale(*header.size)
         photo.draft("RGB", (math.ceil(photo.width * needed), math.ceil(photo.height * needed)))
-        ImageOps.exif_transpose(photo, in_place=True)
-        return _rgb(photo)
+        return colours.rgb(upright(photo, header, colours.in_full_depth(photo)))
 
 
 def with_short_side(source: Source, pixels: float) -> Image.Image:
@@ -67,40 +66,90 @@ def with_short_side(source: Source, pixels: float) -> Image.Image:
     return read(source, lambda height, width: pixels / min(height, width))
 
 
-def _upright_size(photo: Image.Image) -> tuple[int, int]:
-    # PNG's own getexif decodes the whole image, and a TIFF's size is upright already.
-    orientation = Image.Image.getexif(photo).get(ExifTags.Base.Orientation)
-    sideways = orientation in _SIDEWAYS and photo.format != "TIFF"
-    return photo.size if sideways else (photo.height, photo.width)
+def size(source: Source) -> tuple[int, int]:
+    """Height and width, upright; of a file, from its header alone."""
+    if isinstance(source, np.ndarray | Image.Image):
+        return _in_memory(source).size[::-1]
+    with opened(source) as (_, header):
+        return header.size
 
 
-def _from_array(pixels: np.ndarray) -> Image.Image:
-    shaped = pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,), (4,)) and pixels.size
-    if pixels.dtype != np.uint8 or not shaped:
-        raise UnreadablePhoto(f"expected uint8 [H, W, 3], got {pixels.dtype} {list(pixels.shape)}")
-    return Image.fromarray(pixels)
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    with explained():
+        return Path(path).read_bytes()
 
 
-def _rgb(photo: Image.Image) -> Image.Image:
-    if photo.mode.startswith("I;16"):
-        # Pillow would clip these to white. Sensors also put 12 bits in 16, which would be black.
-        pixels = np.asarray(photo)
-        bits = 12 if pixels.max() < 2**12 else 16
-        photo = Image.fromarray((pixels >> (bits - 8)).astype(np.uint8))
-    elif photo.mode in ("I", "F"):
+@contextlib.contextmanager
+def opened(
+    source: str | os.PathLike[str] | bytes, *, is_photo: bool = True
+) -> Iterator[tuple[Image.Image, Header]]:
+    """The image as it is stored, not yet decoded. Whatever fails within is the file's fault."""
+    if not isinstance(source, str | os.PathLike | bytes):
         raise UnreadablePhoto(
-            "signed, 32-bit or float pixels have no known range; save it in 8 bits"
+            f"expected a path, an image or an array, not a {type(source).__name__}"
         )
-    elif photo.mode == "P":
-        photo = photo.convert("RGBA")  # Straight to RGB, a palette's transparency draws a warning.
-    return photo if photo.mode == "RGB" else photo.convert("RGB")
+    with (
+        explained(),
+        io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+    ):
+        if not file.seek(0, os.SEEK_END):
+            raise UnreadablePhoto("the file is empty")
+        tiffs.check(file, needs_range=is_photo)
+        image = Image.open(file, formats=_FORMATS)
+        if image.width * image.height > MOST_PIXELS:
+            raise UnreadablePhoto(_TOO_LARGE)
+        yield image, _header(image, file)
+
+
+def upright(stored: Image.Image, header: Header, pixels: Image.Image | None = None) -> Image.Image:
+    """An `opened` image, or other `pixels` for it, decoded and turned."""
+    pixels = pixels or stored
+    pixels.load()
+    return pixels if stored.format == "TIFF" else turned(pixels, header.orientation)
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def _header(image: Image.Image, file: BinaryIO) -> Header:
+    if (
+        image.format == "PNG"
+    ):  # Its tags can follow the pixels, and are then found only by decoding.
+        file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
+        if "exif" not in image.info and b"eXIf" in file.read():
+            image.load()
+    tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    orientation = int(tag) if tag in _TURNS else 1
+    is_sideways = orientation >= 5 and image.format != "TIFF"  # Pillow turns a TIFF by itself.
+    return Header(image.size if is_sideways else (image.height, image.width), orientation)
+
+
+def _in_memory(source: np.ndarray | Image.Image) -> Image.Image:
+    """Upright, and never the caller's own image."""
+    if isinstance(source, Image.Image):
+        with _loading:  # Two threads may be given one image that has not been read yet.
+            source.load()
+            if not source.width * source.height:
+                raise UnreadablePhoto("the image has no pixels")
+            orientation = source.getexif().get(ExifTags.Base.Orientation, 1)
+        return turned(source.copy(), orientation)
+    is_shaped = source.ndim >= 2 and source.shape[2:] in ((), (3,), (4,)) and source.size
+    if source.dtype != np.uint8 or not is_shaped:
+        raise UnreadablePhoto(f"expected uint8 [H, W, 3], got {source.dtype} {list(source.shape)}")
+    return Image.fromarray(source)
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
+    except (UserError, MemoryError):
+        raise
     except Image.UnidentifiedImageError as error:
-        raise UnreadablePhoto("not an image that Pillow reads; save it as JPEG or PNG") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UnreadablePhoto(getattr(error, "strerror", None) or str(error)) from error
+        raise UnreadablePhoto("it is damaged, or not an image; save it as JPEG or PNG") from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise UnreadablePhoto(_TOO_LARGE) from error
+    except Exception as error:  # On a damaged file, the decoders raise errors of many kinds.
+        reason = getattr(error, "strerror", None) or str(error).strip()
+        raise UnreadablePhoto(reason or "it is damaged, or has been closed") from error

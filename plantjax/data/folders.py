@@ -8,6 +8,7 @@ from pathlib import Path
 from plantjax.data import files
 from plantjax.data.index import Index, Request, Sample, split_in_path, split_named
 from plantjax.errors import UserError
+from plantjax.naming import loose_name
 
 
 def read(root: Path, request: Request) -> Index:
@@ -17,17 +18,30 @@ def read(root: Path, request: Request) -> Index:
             "as CVPPP's, or list it in labels.csv with the columns file and mask."
         )
     loose, subfolders = files.contents(root)
-    splits = [folder for folder in subfolders if split_named(folder.name)]
+    splits = {folder: name for folder in subfolders if (name := split_named(folder.name))}
+    others = [folder for folder in subfolders if folder not in splits]
     index = Index(root, [])
-    if splits:
-        for folder in splits:
-            _add_classes(index, folder, split_named(folder.name))
-        _pass_over(index, loose, f"directly in {root}")
-        for folder in subfolders:
-            if folder not in splits:
-                _pass_over(index, list(files.photos_under(folder)), f"in {folder}, not a split")
+    _pass_over(index, loose, f"directly in {root}, with no class folder")
+    if "train" not in splits.values():  # Class folders may have a test folder among them.
+        _add_classes(index, root, others, "train" if splits else "")
     else:
-        _add_classes(index, root, "")
+        for folder in others:
+            _pass_over(index, list(files.photos_under(folder)), f"in {folder}, not a split")
+    held_out = {}
+    for folder, split in splits.items():
+        loose, classes = _split_contents(folder)
+        _pass_over(index, loose, f"in {folder}, with no class folder")
+        if split == "train":
+            _add_classes(index, folder, classes, split)
+        else:
+            held_out[folder] = classes
+    known = {loose_name(sample.target) for sample in index.samples}
+    for folder, classes in held_out.items():
+        # Other tools want even unlabelled photos in a class folder, such as test/unknown/.
+        if known and len(classes) == 1 and loose_name(classes[0].name) not in known:
+            _pass_over(index, list(files.photos_under(folder)), f"in {classes[0]}, not a class")
+        else:
+            _add_classes(index, folder, classes, splits[folder])
     if request.kind == "count" and not any(sample.target.isdecimal() for sample in index.samples):
         raise UserError(
             f"Found no counts in {root}. List them in labels.csv with the columns file and count, "
@@ -60,23 +74,31 @@ def read_listed(base: Path, names: Sequence[str]) -> Index:
     return index
 
 
-def _add_classes(index: Index, folder: Path, split: str) -> None:
-    loose, classes = files.contents(folder)
-    _pass_over(index, loose, f"directly in {folder}, with no class folder")
-    inner = {tuple(sub.name for sub in files.contents(each)[1]) for each in classes}
-    if len(inner) == 1 and len(names := inner.pop()) > 1 and not all(map(split_named, names)):
-        index.notes.append(
-            f"Each class in {folder} has the same subfolders, such as {names[0]}. If those are "
-            "the classes, point data.path one level down."
-        )
-    for class_folder in classes:
-        photos = list(files.photos_under(class_folder))
-        if not photos:
+def _split_contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Within any second folder of the split's name, as unpacking train.zip leaves it."""
+    loose, subfolders = files.contents(folder)
+    is_wrapped = len(subfolders) == 1 and split_named(subfolders[0].name) and not loose
+    return files.contents(subfolders[0]) if is_wrapped else (loose, subfolders)
+
+
+def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str) -> None:
+    by_real: dict[Path, Path] = {}
+    for class_folder in sorted(classes, key=Path.is_symlink):
+        if (first := by_real.setdefault(class_folder.resolve(), class_folder)) != class_folder:
+            index.notes.append(f"Left out {class_folder}, a link to the class {first.name}.")
+    inner = []
+    for class_folder in filter(set(by_real.values()).__contains__, classes):
+        names = [files.relative(p, index.root) for p in files.photos_under(class_folder, by_real)]
+        if not names:
             index.notes.append(f"{class_folder} holds no photos.")
-        for photo in photos:
-            index.samples.append(
-                Sample(files.relative(photo, index.root), class_folder.name, split)
-            )
+        index.samples.extend(Sample(name, class_folder.name, split) for name in names)
+        depth = files.relative(class_folder, index.root).count("/") + 1
+        inner.append(frozenset(n.split("/")[depth] for n in names if n.count("/") > depth))
+    if len(set(inner)) == 1 and len(inner[0]) > 1 and not all(map(split_named, inner[0])):
+        index.notes.append(
+            f"Each class in {folder} has the same subfolders, such as {min(inner[0])}. If those "
+            "are the classes, point data.path one level down."
+        )
 
 
 def _pass_over(index: Index, photos: list[Path], where: str) -> None:

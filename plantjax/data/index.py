@@ -45,6 +45,7 @@ class Request:
     folders: Sequence[str] = ()
     kind: str = "label"  # Of the targets: "label", "count" or "mask".
     mask_ignore: Sequence[str] = ()
+    unreadable: Collection[Path] = ()  # Photos and masks to do without.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,8 @@ from plantjax.data import ties
 from plantjax.data.index import GAP, PARTS, Sample
 from plantjax.data.look_alikes import LookAlikes
 
-_RANKS = {
-    name: rank for rank, name in enumerate(PARTS)
-}  # A later part must not leak from an earlier.
+# A later part must not leak from an earlier.
+_RANKS = {name: rank for rank, name in enumerate(PARTS)}
 
 
 def with_gaps(samples: Sequence[Sample], found: LookAlikes) -> list[Sample]:

@@ -10,10 +10,8 @@ from plantjax.data.photos import THREADS
 NEAREST = 8
 _CHUNK = 1024  # Photos or pairs at a time, which bounds memory.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_BAND = (
-    12,
-    24,
-)  # In half cycles per side. Below it, all leaves look alike; above it lies JPEG's noise.
+# In half cycles per side. Below it, all leaves look alike; above it lies JPEG's noise.
+_BAND = 12, 24
 _FLAT = 0.4  # In grey levels. With less detail than this, a photo is like no other.
 _STEPS = 16  # Of int8, for one standard deviation.
 _COARSE = 6  # Frequencies a side by which candidates are found,

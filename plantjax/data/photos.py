@@ -1,10 +1,9 @@
 """Passes over many photos in parallel, and reports all the bad ones at once."""
 
-import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +14,7 @@ from plantjax.errors import UserError, listing
 
 T = TypeVar("T")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_MOST_LISTED = 500
 _CHUNK = 16  # Photos per job; a job per photo costs as much as hashing a small one.
 
 
@@ -23,6 +23,7 @@ class Photo:
     path: Path
     sha256: str
     size: tuple[int, int]  # Height and width, upright.
+    orientation: int = 1  # EXIF's.
 
     def read_bytes(self) -> bytes:
         encoded = decode.read_bytes(self.path)
@@ -32,9 +33,9 @@ class Photo:
 
 
 class UnreadablePhotos(UserError):
-    def __init__(self, faults: dict[Path, str]) -> None:
+    def __init__(self, faults: dict[Path, str], remedy: str = "") -> None:
         lines = [f"{path}: {fault}" for path, fault in faults.items()]
-        super().__init__(f"Replace or remove these unreadable photos:{listing(lines, 100)}")
+        super().__init__(f"These files cannot be read:{listing(lines, _MOST_LISTED)}{remedy}")
         self.faults = faults
 
 
@@ -42,25 +43,10 @@ def survey(paths: Sequence[Path]) -> list[Photo]:
     """Hashes every file afresh: a time stamp does not prove that a file is unchanged."""
 
     def look(i: int) -> Photo:
-        encoded = decode.read_bytes(paths[i])
-        return Photo(paths[i], hashlib.sha256(encoded).hexdigest(), decode.upright_size(encoded))
+        with decode.opened(paths[i]) as (_, header), paths[i].open("rb") as file:
+            return Photo(paths[i], hashlib.file_digest(file, "sha256").hexdigest(), *header)
 
     return for_each("reading", paths, look)
-
-
-def check(paths: Sequence[Path]) -> None:
-    """Decodes each photo as cheaply as it can be, to find the damaged ones."""
-    for_each("checking", paths, lambda i: decode.with_short_side(paths[i], 1).size)
-
-
-@contextlib.contextmanager
-def naming_all_bad(paths: Sequence[Path]) -> Iterator[None]:
-    """If a pass over some of `paths` meets a bad photo, reports the bad ones among them all."""
-    try:
-        yield
-    except UnreadablePhotos:
-        check(paths)
-        raise
 
 
 def for_each(title: str, paths: Sequence[Path], work: Callable[[int], T]) -> list[T]:

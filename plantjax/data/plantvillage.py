@@ -30,7 +30,7 @@ def fetch(name: str) -> Path:
     if name != "plantvillage":
         raise UserError(f"There is no release:{name}. Did you mean release:plantvillage?")
     # Apart from the entry, so that a download that broke off is not started again from nothing.
-    downloads = storage.cache_folder() / "downloads" / name
+    downloads = storage.cache_folder() / "downloads" / (name + storage.PARTIAL)
     root = storage.cached(f"data/{name}", functools.partial(_download, downloads))
     shutil.rmtree(downloads, ignore_errors=True)
     return root

@@ -24,7 +24,7 @@ def prefetched(load: Callable[[int], T], steps: range, threads: int) -> Iterator
 
 
 def mapped(work: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
-    """Like `map`, in threads, and with only a few results held. `arguments` are read in this one."""
+    """Like `map`, in threads, with only a few results held. `arguments` are read in this one."""
     running = collections.deque[Future[T]]()
     with ThreadPoolExecutor(min(THREADS, _AHEAD)) as pool:
         for own in zip(*arguments, strict=True):

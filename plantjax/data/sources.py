@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
+from unicodedata import normalize
 
 from plantjax.data import (
     counts,
@@ -43,9 +44,13 @@ def is_fetched(path: str) -> bool:
 
 def read(request: Request) -> Index:
     index = _listed_folders(request) if request.folders else _by_layout(request)
-    index = dataclasses.replace(index, kind=request.kind)
-    if request.kind == "label":
-        return index
+    index = _without(dataclasses.replace(index, kind=request.kind), request.unreadable)
+    if request.kind == "label":  # macOS stores an accent apart from its letter, and others do not.
+        samples = [
+            s if s.target.isascii() else dataclasses.replace(s, target=normalize("NFC", s.target))
+            for s in index.samples
+        ]
+        return dataclasses.replace(index, samples=samples)
     if not any(sample.subset for sample in index.samples):
         index = dataclasses.replace(index, samples=list(map(_in_its_directory, index.samples)))
     return counts.counted(index, request.mask_ignore) if request.kind == "count" else index
@@ -63,6 +68,16 @@ def without_masks(folder: Path, found: list[Path]) -> list[Path]:
         for path in found
         if str(path) not in companions and not any(map(path.is_relative_to, mask_places))
     ]
+
+
+def _without(index: Index, unreadable: Collection[Path]) -> Index:
+    if not unreadable:
+        return index
+    gone = {files.relative(path, index.root) for path in unreadable}
+    left = index.where(lambda s: s.file not in gone and not (index.has_masks and s.target in gone))
+    if not left.samples:
+        raise UserError("No photo is left.")
+    return left
 
 
 def _in_its_directory(sample: Sample) -> Sample:
@@ -115,9 +130,11 @@ def _locate(request: Request) -> Path:
 
 def _unwrapped(root: Path) -> Path:
     """Steps into the lone folder that unpacking an archive often leaves around the data."""
+    passed = set()
     while True:
+        passed.add(root.resolve())
         photos, subfolders = files.contents(root)
-        if photos or len(subfolders) != 1 or subfolders[0].is_symlink():
+        if photos or len(subfolders) != 1 or subfolders[0].resolve() in passed:
             return root
         if tables.default_table(root) or split_named(subfolders[0].name):
             return root

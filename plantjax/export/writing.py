@@ -66,6 +66,8 @@ def _check_replaceable(path: Path) -> None:
         )
     except DecodeError:
         is_ours = False
+    if any(parent.is_file() for parent in path.parents):
+        raise UserError(f"{path} would lie inside a file. Give another name.")
     if not is_ours:
         raise UserError(f"{path} is not a model that plantjax wrote. Give another name.")
 

@@ -33,9 +33,9 @@ MODELS: dict[str, Callable[..., nnx.Module]] = {
     "unet": UNet,
     **{f"unet_{name}": partial(ResNetUNet, *shape) for name, shape in _RESNETS.items()},
 }
-_SHIPPED = frozenset(MODELS.values())
+SHIPPED = dict(MODELS)
 
 
 def is_own(name: str) -> bool:
     """Whether a user has registered the model of that name."""
-    return MODELS[name] not in _SHIPPED
+    return MODELS[name] is not SHIPPED.get(name)

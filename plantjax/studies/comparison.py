@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from plantjax.tasks import TASKS
 from plantjax.tasks.task import Task
 from plantjax.uncertainty import Estimate, Score
 
+SPLIT_WORDS = {"val": "validation", FOLD: "out-of-fold", "test": "test"}
 NOISE = "cannot be told from noise"
 
 
@@ -44,6 +46,10 @@ class Row:
     def is_whole(self) -> bool:
         """If it is not, its mean is that of the lucky runs, and is neither ranked nor compared."""
         return len(self.records) == self.statuses.total()
+
+    @property
+    def training_seconds(self) -> float:
+        return statistics.fmean(record.training_seconds for record in self.records)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,12 +210,12 @@ def _cautions(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> I
     whole = [row for row in rows if row.is_whole]
     if not baseline.is_whole:
         yield "The baseline has runs that did not finish, so nothing is compared with it."
-    for name, words in ((split, "validation"), ("test", "test")):
+    for name in (split, "test"):
         first = photos(whole[0], name) if whole else set()
         for row in whole[1:]:
             if (own := photos(row, name)) != first:
                 yield (
-                    f"{row.name} has different {words} photos from {whole[0].name}: "
+                    f"{row.name} has different {SPLIT_WORDS[name]} photos from {whole[0].name}: "
                     f"{len(own & first):,} of its {len(own):,} are the same. "
                     + (
                         "Only those that all runs have are scored."
@@ -221,6 +227,6 @@ def _cautions(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> I
     if len(whole) > 1 and all(len({r.config.seed for r in row.records}) == 1 for row in whole):
         yield "With one seed, the intervals leave out the spread between seeds. Use three or more."
     if whole and (leaks := sum(bool(s.leak) for s, _ in whole[0].records[0].scored(split))):
-        yield f"{leaks:,} validation photos leak from training, which favours learning by heart."
+        yield f"{leaks:,} {SPLIT_WORDS[split]} photos leak, which favours learning by heart."
     if split != FOLD and len({row.records[0].config.data.test_views for row in rows}) > 1:
         yield "Validation uses the centre view, so it cannot show data.test_views. Use --folds."

@@ -9,7 +9,7 @@ import numpy as np
 
 from plantjax.report import curves
 from plantjax.report.curves import GREEN, GREY
-from plantjax.studies.comparison import NOISE, Comparison, Row
+from plantjax.studies.comparison import NOISE, SPLIT_WORDS, Comparison, Row
 
 _MOST_CURVES = 8
 
@@ -20,7 +20,11 @@ def draw(compared: Comparison) -> dict[str, str]:
     if not rows:
         return {}
     metric = compared.metric
-    plots = {f"Validation {metric}: each seed, and their mean": _seeds(rows, metric)}
+    plots = {
+        f"{SPLIT_WORDS[compared.split].capitalize()} {metric}: each seed, and their mean": _seeds(
+            rows, metric
+        )
+    }
     if any(row.ranked and row.ranked.difference for row in rows):
         caption = "Difference from the baseline, with its 95% interval; grey may be noise"
         plots[caption] = _differences(rows, metric)
@@ -53,7 +57,7 @@ def _differences(rows: Sequence[Row], metric: str) -> str:
 
 def _times(rows: Sequence[Row]) -> str:
     axes = _by_setting(rows, "seconds")
-    seconds = [np.mean([record.training_seconds for record in row.records]) for row in rows]
+    seconds = [row.training_seconds for row in rows]
     axes.barh(range(len(rows)), seconds, 0.6, color=GREY)
     return curves.svg(axes)
 

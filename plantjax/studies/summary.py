@@ -9,11 +9,10 @@ from typing import Any
 from plantjax import console, csv_files, output_folder, pages, storage
 from plantjax.data.index import FOLD
 from plantjax.studies import plots
-from plantjax.studies.comparison import Comparison, Row, Scores
+from plantjax.studies.comparison import SPLIT_WORDS, Comparison, Row, Scores
 from plantjax.studies.outcomes import STATUSES
 from plantjax.uncertainty import Estimate
 
-_SPLITS = {"val": "validation", FOLD: "out-of-fold"}
 _FILES = ("summary.csv", "summary.md", "summary.html")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -75,7 +74,7 @@ def _cells(row: Row, compared: Comparison) -> list[str]:
         ranked.difference.text("+") if ranked and ranked.difference else "",
         "baseline" if is_baseline else _verdict(row),
         row.test.mean.text() if row.test else "",
-        console.duration(_seconds(row)) if row.records else "",
+        console.duration(row.training_seconds) if row.records else "",
     ]
 
 
@@ -96,7 +95,7 @@ def _conclusions(compared: Comparison) -> Iterator[str]:
         return
     score = winner.ranked.by_metric[compared.metric][0]
     groups = f" in {len(score.sizes):,} groups" if len(score.sizes) < score.sizes.sum() else ""
-    basis = f"on {score.sizes.sum():,} {_SPLITS[compared.split]} photos{groups}"
+    basis = f"on {score.sizes.sum():,} {SPLIT_WORDS[compared.split]} photos{groups}"
     if winner is baseline:
         yield f"No setting ranks above the baseline, {basis}."
     elif winner.ranked.verdict:
@@ -124,7 +123,7 @@ def _record(row: Row, changes: dict[str, Any], compared: Comparison) -> dict[str
     record["verdict"] = "baseline" if row is compared.baseline else _verdict(row)
     record |= _columns(f"test_{compared.metric}", row.test.mean if row.test else None)
     record |= _columns("test_difference", row.test.difference if row.test else None)
-    record["training_seconds"] = _seconds(row) if row.records else None
+    record["training_seconds"] = row.training_seconds if row.records else None
     kept = changes.keys()
     return {
         k: round(v, 6) if isinstance(v, float) and k not in kept else v for k, v in record.items()
@@ -144,10 +143,6 @@ def _spread(scores: Scores, metric: str) -> float | None:
     """The standard deviation over seeds."""
     found = [run.value for run in scores.by_metric[metric]]
     return statistics.stdev(found) if len(found) > 1 else None
-
-
-def _seconds(row: Row) -> float:
-    return statistics.fmean(record.training_seconds for record in row.records)
 
 
 def _escaped(cell: str) -> str:

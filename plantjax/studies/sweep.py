@@ -88,7 +88,10 @@ def _trial(setting: str, trial: grid.Trial, folder: Path) -> _Trial:
 
 def _say_dropped(folder: Path, listed: Sequence[Runs]) -> None:
     now = {runs.folders[0].path.parent for runs in listed}
-    earlier = outcomes.read_listing(folder) if outcomes.is_sweep(folder) else []
+    try:
+        earlier = outcomes.read_listing(folder) if outcomes.is_sweep(folder) else []
+    except UserError:  # It is about to be written anew.
+        return
     if names := [runs.name for runs in earlier if runs.folders[0].path.parent not in now]:
         console.say(
             f"Earlier settings stay in the folder, but not in the table: {in_a_line(names)}"

@@ -129,7 +129,7 @@ def are_scattered(reading: Meaning, surveys: Sequence[Survey]) -> bool:
         own = [value for value in reading.values_of(survey) if value]
         labels = {text(value): i for i, value in enumerate(own, 1)} | dict(reading.labels)
         numbered = dataclasses.replace(reading, labels=labels, other=0)
-        mask = numbered.apply(Mask.of(survey.path.read_bytes()))
+        mask = numbered.apply(Mask.of(survey.path))
         for number in range(1, len(own) + 1):
             sizes = np.bincount(ndimage.label(mask == number, np.ones((3, 3)))[0].ravel())[1:]
             patches += [np.sum(sizes > sizes.sum() / 20)] if len(sizes) else []

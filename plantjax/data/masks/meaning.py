@@ -20,6 +20,7 @@ class Meaning:
     by_index: bool  # Whether a palette image's values are its indices, and not its colours.
     levels: Sequence[int]  # What the pixels of a smoothed mask are rounded to.
     is_smoothed_set: bool  # Whether even a mask of few values has been smoothed.
+    orientation: str = "auto"  # How a mask lies on a turned photo, where its size does not tell.
 
     def apply(self, mask: Mask) -> np.ndarray:
         """Class numbers, uint8 [H, W]."""
@@ -68,7 +69,8 @@ class Meaning:
         names = dict(enumerate(self.classes)) | {IGNORED: "ignored"}
         parts = [f"{value} is {names[label]}" for value, label in self.labels.items()]
         rest = [] if self.other is None else [f"the rest is {names[self.other]}"]
-        return f"In the masks, {', '.join(parts + rest)}."
+        lie = f" On turned photos they lie {self.orientation}." * (self.orientation != "auto")
+        return f"In the masks, {', '.join(parts + rest)}.{lie.replace('stored', 'as stored')}"
 
 
 def _nearest(values: np.ndarray, levels: Sequence[int]) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from plantjax.data import decode, photos
-from plantjax.data.masks import deciding
+from plantjax.data.masks import alignment, deciding
 from plantjax.data.masks.meaning import Meaning
 from plantjax.data.masks.values import Mask, Survey
 from plantjax.data.photos import Photo
@@ -28,13 +29,33 @@ class Truth:
         encoded = decode.read_bytes(survey.path)
         if hashlib.sha256(encoded).hexdigest() != survey.sha256:
             raise decode.UnreadablePhoto("its mask changed while plantjax was reading the data")
-        return self.meaning.apply(Mask.of(encoded))
+        labels = Image.fromarray(self.meaning.apply(Mask.of(encoded)))
+        return np.asarray(
+            decode.turned(labels, alignment.turn(photo, survey, self.meaning.orientation))
+        )
 
     def pixels(self, of: Sequence[Photo]) -> dict[str, int]:
         return self.meaning.pixels([self.surveys[photo.path] for photo in of])
 
     def identity(self, of: Sequence[Photo]) -> object:
         return self.meaning, [self.surveys[photo.path].sha256 for photo in of]
+
+
+def of(
+    found: Sequence[Photo],
+    paths: Sequence[Path],
+    known: Meaning | None,
+    decide: Callable[[Sequence[Survey]], Meaning],
+) -> Truth:
+    """The masks at `paths`, with the `known` meaning or else the one that is decided for them."""
+    surveys = survey(paths, known.is_smoothed_set if known else None)
+    alignment.check_sizes(found, surveys)
+    meaning = known or decide(surveys)
+    meaning.pixels(surveys)  # Refuses a value that has no class.
+    if meaning.orientation == "auto":
+        orientation = alignment.decide(found, surveys, meaning)
+        meaning = dataclasses.replace(meaning, orientation=orientation)
+    return Truth(meaning, {photo.path: own for photo, own in zip(found, surveys, strict=True)})
 
 
 def survey(paths: Sequence[Path], is_smoothed_set: bool | None = None) -> list[Survey]:
@@ -52,18 +73,6 @@ def survey(paths: Sequence[Path], is_smoothed_set: bool | None = None) -> list[S
 
 def _are_speckled(surveys: Sequence[Survey]) -> bool:
     return sum(one.has_specks for one in surveys) > _SPECKLED_SHARE * len(surveys)
-
-
-def check_sizes(found: Sequence[Photo], surveys: Sequence[Survey]) -> None:
-    if wrong := [
-        f"{mask.path} is {mask.size[1]} x {mask.size[0]}, "
-        f"its photo {photo.size[1]} x {photo.size[0]}"
-        for photo, mask in zip(found, surveys, strict=True)
-        if photo.size != mask.size
-    ]:
-        raise UserError(
-            f"A mask must have the size of its photo, turned upright. Redo these:{listing(wrong)}"
-        )
 
 
 def leaf_counts(paths: Sequence[Path], ignore: Sequence[str]) -> list[int]:

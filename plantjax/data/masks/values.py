@@ -2,12 +2,11 @@
 
 import dataclasses
 import hashlib
-import io
 import re
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from plantjax.data import decode
 
@@ -45,15 +44,19 @@ class Mask:
     values: np.ndarray  # Integers [H, W]; of a palette image, its indices.
     palette: np.ndarray | None  # The value of each index's colour.
     is_lossy: bool
+    orientation: int  # Its own EXIF tag, by which the values have been turned.
 
     @classmethod
-    def of(cls, encoded: bytes) -> "Mask":
-        with decode.explained(), Image.open(io.BytesIO(encoded)) as opened:
-            is_lossy, image = opened.format in ("JPEG", "MPO"), ImageOps.exif_transpose(opened)
+    def of(cls, source: Path | bytes) -> "Mask":
+        with decode.opened(source, is_photo=False) as (stored, header):
+            is_lossy, image = (
+                stored.format in ("JPEG", "MPO", "HEIF"),
+                decode.upright(stored, header),
+            )
         if image.mode == "P":
             colours = np.array([*(image.getpalette() or ()), *[0] * 768][:768]).reshape(256, 3)
-            return cls(np.asarray(image), _packed(colours), is_lossy)
-        return cls(_plain_values(image), None, is_lossy)
+            return cls(np.asarray(image), _packed(colours), is_lossy, header.orientation)
+        return cls(_plain_values(image), None, is_lossy, header.orientation)
 
     def counts(self) -> Counts:
         return _counted(self.values)
@@ -124,6 +127,7 @@ class Survey:
     path: Path
     sha256: str
     size: tuple[int, int]
+    orientation: int
     counts: Counts  # If it is smoothed, only of its flat patches.
     colours: dict[int, int]  # By index, for those in use in a palette image.
     is_smoothed: bool
@@ -141,6 +145,7 @@ class Survey:
             path,
             hashlib.sha256(encoded).hexdigest(),
             (values.shape[0], values.shape[1]),
+            mask.orientation,
             mask.flat_counts() if is_smoothed else counts,
             {} if mask.palette is None else {i: int(mask.palette[i]) for i in counts},
             is_smoothed,

@@ -1,0 +1,89 @@
+"""Whether masks were drawn on their photos as those are shown, or as they are stored.
+
+The two differ where a photo has an EXIF orientation and its mask has none.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from plantjax.data import decode
+from plantjax.data.masks.meaning import Meaning
+from plantjax.data.masks.values import Mask, Survey
+from plantjax.data.photos import Photo
+from plantjax.errors import UserError, listing
+from plantjax.preprocessing import resized_mask
+
+ORIENTATIONS = ("auto", "upright", "stored")
+_SIDE = 48
+_COMPARED = 24
+_CLEAR_LEAD, _LEAST_FIT, _MAJORITY = 1.3, 0.05, 0.8
+
+
+def check_sizes(photos: Sequence[Photo], masks: Sequence[Survey]) -> None:
+    if wrong := [
+        f"{mask.path} is {mask.size[1]} x {mask.size[0]}, "
+        f"its photo {photo.size[1]} x {photo.size[0]}"
+        for photo, mask in zip(photos, masks, strict=True)
+        if photo.size != mask.size and _by_size(photo, mask) != "stored"
+    ]:
+        raise UserError(f"A mask must have the size of its photo. Redo these:{listing(wrong)}")
+
+
+def turn(photo: Photo, mask: Survey, orientation: str) -> int:
+    """The EXIF orientation by which to turn the mask, given its data set's `orientation`."""
+    is_stored = _is_in_doubt(photo, mask) and (_by_size(photo, mask) or orientation) == "stored"
+    return photo.orientation if is_stored else 1
+
+
+def decide(photos: Sequence[Photo], masks: Sequence[Survey], meaning: Meaning) -> str:
+    """For the masks whose size does not tell; "auto" if there are none."""
+    pairs = [pair for pair in zip(photos, masks, strict=True) if _is_in_doubt(*pair)]
+    unsized = [pair for pair in pairs if not _by_size(*pair)]
+    if not unsized:
+        return "auto"
+    sample = unsized[:: max(len(unsized) // _COMPARED, 1)]
+    fits = [fit for pair in sample if (fit := _fits(*pair, meaning))]
+    votes = [
+        "upright" if upright > stored else "stored"
+        for upright, stored in fits
+        if max(upright, stored) > max(_CLEAR_LEAD * min(upright, stored), _LEAST_FIT)
+    ] or [found for pair in pairs if (found := _by_size(*pair))]
+    for orientation in ORIENTATIONS[1:]:
+        if not fits or (votes and votes.count(orientation) >= _MAJORITY * len(votes)):
+            return orientation
+    raise UserError(
+        "These photos are turned by an EXIF tag that their masks lack, so a mask could lie either "
+        f"way:{listing([str(photo.path) for photo, _ in unsized])}\n"
+        "Set data.mask_orientation=upright if they were drawn on the photos as a viewer shows "
+        "them, or data.mask_orientation=stored."
+    )
+
+
+def _is_in_doubt(photo: Photo, mask: Survey) -> bool:
+    return photo.orientation != 1 and mask.orientation == 1
+
+
+def _by_size(photo: Photo, mask: Survey) -> str:
+    if not _is_in_doubt(photo, mask) or photo.orientation < 5 or photo.size[0] == photo.size[1]:
+        return ""
+    return {photo.size: "upright", photo.size[::-1]: "stored"}.get(mask.size, "")
+
+
+def _fits(photo: Photo, mask: Survey, meaning: Meaning) -> tuple[float, float] | None:
+    """How well the mask fits the photo's colours, upright and as stored. None if it is the same."""
+    image = decode.with_short_side(photo.path, _SIDE).resize((_SIDE, _SIDE))
+    upright = resized_mask(meaning.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
+    stored = np.asarray(decode.turned(Image.fromarray(upright), photo.orientation))
+    if (upright == stored).all():
+        return None
+    pixels = np.asarray(image, float)
+
+    def explained(labels: np.ndarray) -> float:
+        within = sum(
+            pixels[labels == n].var(axis=0).sum() * np.mean(labels == n) for n in np.unique(labels)
+        )
+        return 1 - within / max(pixels.var(axis=(0, 1)).sum(), 1e-9)
+
+    return explained(upright), explained(stored)
