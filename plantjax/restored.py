@@ -34,8 +34,8 @@ class Restored:
             )
         if not epoch and not stored.size and name in models.SHIPPED and models.is_own(name):
             raise UserError(
-                f"{folder.name} was trained with plantjax's {name}, but your config has put its own "
-                "model under that name. Give yours another name."
+                f"{folder.name} was trained with plantjax's {name}, but your config has put "
+                "its own model under that name. Give yours another name."
             )
         self.task = manifest.rebuilt_task().at_temperature(outcome.get("temperature", 1.0))
         self.preprocessing = manifest.preprocessing

@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -15,7 +16,8 @@ from plantjax.labelled import Location
 from plantjax.run_folder import RunFolder
 
 _PRODUCER = "plantjax"
-_CALIBRATION_PHOTOS = 64
+_CALIBRATION_PHOTOS = 16, 64  # Between these, as many as have
+_CALIBRATION_PIXELS = 64 * 224**2  # this many pixels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +35,10 @@ def write(
     program = Program(folder, one_view=one_view)
     manifest = program.model.manifest
     if int8:  # First, since the photos may be gone.
-        train = labelled.own(folder, manifest, "train", data, most=_CALIBRATION_PHOTOS)
+        most = np.clip(
+            _CALIBRATION_PIXELS // program.preprocessing.image_size**2, *_CALIBRATION_PHOTOS
+        )
+        train = labelled.own(folder, manifest, "train", data, most=int(most))
         val = labelled.own(folder, manifest, "val", data)
     model = conversion.convert(program)
     final = Exported(_described(model, program, "float32"), program)
