@@ -48,44 +48,42 @@ class _Loop:
         self._last_loss: jax.Array | float = 0
 
     def run(self, folder: RunFolder, solve: Callable[[], Solved]) -> None:
-        settings, order, epochs = self._config.train, self._order, self._history.planned_epochs
-        steps = range(
-            max(self._step, self._trainer.steps.schedule.first_step), epochs * order.steps
-        )
-        with (
-            epoch_log.opened(folder, self._history, settings) as log,
-            self._trainer.train_feed.batches(steps) as batches,
-            console.progress(
-                "", steps.stop * order.batch_size, steps.start * order.batch_size
-            ) as bar,
-        ):
-            if settings.solve_head and not self._history.epochs:
+        with epoch_log.opened(folder, self._history, self._config.train) as log:
+            if self._config.train.solve_head and not self._history.epochs:
                 self._solve(solve)
                 log()
                 self._save()
             with stopping.deferred() as is_asked:
-                while not self._history.is_over():
-                    epoch = len(self._history.epochs) + 1
-                    self._trainer.set_learning_rate(self._history.learning_rate())
-                    bar.title = f"epoch {epoch}/{epochs}"
-                    with jax.transfer_guard("disallow"):
-                        images_per_second = self._train_epoch(epoch, batches, bar, is_asked)
-                    if self._step == epoch * order.steps:
-                        self._validate(epoch, images_per_second)
-                        log()
-                    stops = devices.any_of(is_asked())
-                    if stops or self._history.is_over() or self._writer.is_due(0):
-                        self._save()
-                    if stops:
-                        self._writer.wait()
-                        console.say(f"Saved at step {self._step:,} in {folder.name}.")
-                        break
+                self._train(log, is_asked)
                 with self._history.stopwatch.timing("checkpoint"):
                     self._writer.wait()
-        if (
-            not self._history.is_over()
-        ):  # Another process was stopped, or the signal's handler returned.
+                if is_cut_short := not self._history.is_over():
+                    console.say(f"Saved at step {self._step:,} in {folder.name}.")
+        if is_cut_short:  # The signal was another process's, or its handler has returned.
             raise KeyboardInterrupt
+
+    def _train(self, log: Callable[[], None], is_asked: Callable[[], bool]) -> None:
+        """The epochs that are left, unless it `is_asked` to stop. It ends with a save."""
+        order, history = self._order, self._history
+        steps = range(self._step, history.planned_epochs * order.steps)
+        total, done = steps.stop * order.batch_size, steps.start * order.batch_size
+        with (
+            self._trainer.train_feed.batches(steps) as batches,
+            console.progress("", total, done) as bar,
+        ):
+            stops = False
+            while not (stops or history.is_over()):
+                epoch = len(history.epochs) + 1
+                self._trainer.set_learning_rate(history.learning_rate())
+                bar.title = f"epoch {epoch}/{history.planned_epochs}"
+                with jax.transfer_guard("disallow"):
+                    images_per_second = self._train_epoch(epoch, batches, bar, is_asked)
+                if self._step == epoch * order.steps:
+                    self._validate(epoch, images_per_second)
+                    log()
+                stops = devices.any_of(is_asked())
+                if stops or history.is_over() or self._writer.is_due(0):
+                    self._save()
 
     def _solve(self, solve: Callable[[], Solved]) -> None:
         started = time.monotonic()

@@ -2,6 +2,7 @@ import os
 import shutil
 import socket
 
+import numpy as np
 import pytest
 from support import (
     assert_same_run,
@@ -15,7 +16,7 @@ from support import (
     tiny_arguments,
 )
 
-from plantjax import UserError, hardware
+from plantjax import UserError, checkpoints, hardware
 
 
 def test_four_devices_match_one(leaves, finished, tmp_path):
@@ -23,20 +24,25 @@ def test_four_devices_match_one(leaves, finished, tmp_path):
     assert_same_run(tmp_path, finished, 1e-4)
 
 
-def two_processes(paths, workdir, status):
+def two_processes(paths, workdir, status, settings=None, meanwhile=lambda *_: None):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         joining = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    settings = {"train.devices": 0} | (settings or {})
     processes = [
         launch(
-            [*tiny_arguments(path, workdir, {"train.devices": 0}), *joining, f"--process-id={i}"],
+            [*tiny_arguments(path, workdir, settings), *joining, f"--process-id={i}"],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
         )
         for i, path in enumerate(paths)
     ]
     try:
-        return [output_of(process, status) for process in processes]
+        meanwhile(*processes)
+        return [
+            output_of(*pair) for pair in zip(processes, np.broadcast_to(status, 2), strict=True)
+        ]
     finally:
-        processes[1].kill()
+        for process in processes:
+            process.kill()
 
 
 def test_two_processes_match_one_device(leaves, finished, tmp_path):
@@ -44,6 +50,17 @@ def test_two_processes_match_one_device(leaves, finished, tmp_path):
     assert "4 x cpu in 2 processes" in leader
     assert "epoch" not in follower
     assert_same_run(tmp_path, finished, 1e-4)
+
+
+def test_sigterm_to_one_process_saves_and_stops_both(leaves, tmp_path):
+    def stop_follower(leader, follower):
+        next(line for line in leader.stdout if line.startswith("epoch 2/"))
+        follower.terminate()
+
+    settings = {"train.epochs": 10_000}
+    two_processes([leaves, leaves], tmp_path, [130, 143], settings, stop_follower)
+    saved = checkpoints.latest(tmp_path / "checkpoints")
+    assert int(saved.name.removeprefix("latest-")) >= read_epochs(tmp_path)[-1]["step"] >= 14
 
 
 def test_a_mistake_on_one_host_stops_them_all(leaves, tmp_path):

@@ -195,7 +195,7 @@ def test_real_files_of_every_format():
         read(FORMATS / f"heif/{n}__128x128.heif") for n in ("RGB_10", "RGB_8", "L_8")
     )
     assert deep.shape == plain.shape == grey.shape == (128, 128, 3)
-    assert np.abs(deep.astype(int) - plain[..., ::-1]).mean() < 5 < plain.std()  # Drawn as BGR.
+    assert np.abs(deep.astype(int) - plain.swapaxes(0, 1)).mean() < 5 < plain.std()
     expected = read(FORMATS / "tiff/shapes_uncompressed.tif")
     for name in ("deflate", "lzw", "lzw_planar", "lzw_tiled"):
         np.testing.assert_array_equal(read(FORMATS / f"tiff/shapes_{name}.tif"), expected)

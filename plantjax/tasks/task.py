@@ -145,7 +145,8 @@ class Task(abc.ABC):
     def judge(self, output: np.ndarray, target: np.ndarray) -> Judged:
         """From an output `at_size`."""
         shares = self._compiled_sums(output[None], target[None], np.ones(1, np.float32))
-        return Judged(jax.device_get(shares), output, target)
+        # Copies: XLA's own small buffers, if kept, hold on to megabytes of heap for each photo.
+        return Judged(jax.tree.map(np.array, shares), output, target)
 
     @functools.cached_property
     def _compiled_sums(self) -> Callable[..., Sums]:
