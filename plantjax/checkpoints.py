@@ -182,7 +182,8 @@ def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             return checkpointer.restore(path), checkpointer.metadata(path).custom_metadata
     except Exception as error:  # Orbax and TensorStore have no error type in common.
         raise UserError(
-            f"The checkpoint {path} is missing or damaged; restore it from a copy. "
+            f"The checkpoint {path} is missing or damaged; restore it from a copy. An unfinished "
+            f"run starts anew if you delete {path.parent}. "
             f"({str(error)[:200]})"
         ) from error
 

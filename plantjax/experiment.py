@@ -160,8 +160,9 @@ def _origin(config: Config, folder: RunFolder, stored: Manifest | None) -> Origi
 
 def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry, read: Reader) -> Dataset:
     data = read(config, ancestry)
-    is_folder = os.path.isdir(config.data.path) and not config.data.folders
-    places = [Path(config.data.path)] if is_folder else data.index.places
+    given = os.path.expanduser(config.data.path)
+    is_folder = os.path.isdir(given) and not config.data.folders
+    places = [Path(given)] if is_folder else data.index.places
     if any(folder.path.resolve().is_relative_to(place.resolve()) for place in places):
         raise UserError(
             f"The run folder {folder.name} lies inside the data, which plantjax never writes to. "

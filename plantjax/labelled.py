@@ -62,11 +62,12 @@ def unseen(folder: RunFolder, manifest: Manifest, data: Location, skip_unreadabl
     config, ancestry = manifest.config, folder.read_trained_on(manifest)
     # Plant and background can be told afresh; a class only by the value that it had in training.
     if known := manifest.mask_meaning:
-        known = dataclasses.replace(known, orientation=config.data.mask_orientation)
+        known = dataclasses.replace(known, orientation="auto")
+    settings = dataclasses.replace(config.data, mask_orientation="auto")
 
     def load(unreadable: Collection[Path]) -> Dataset:
         index = ancestry.grouped(groups.assign(_read(config, data, unreadable), ""))
-        return dataset.hashed(index, config.data, known if known and known.other is None else None)
+        return dataset.hashed(index, settings, known if known and known.other is None else None)
 
     found = dataset.readable(load, skip=skip_unreadable, remedy="--skip-unreadable")
     if found.masks and found.masks.meaning.classes != tuple(manifest.classes):

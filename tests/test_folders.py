@@ -177,3 +177,33 @@ def test_a_messy_read_only_tree_trains_and_predicts(tmp_path, capsys):
     rows = read_csv(tmp_path / "p.csv")
     assert len({row["file"] for row in rows if row["label"] and row["label"][0] != "="}) == 19
     assert contents(root) == before
+
+
+def test_a_link_into_another_split_is_not_followed_and_a_dead_one_is_an_error(tmp_path):
+    write_photos(tmp_path, [f"{split}/{p}" for split in ("train", "test") for p in PHOTOS])
+    clean = read_data(tmp_path).samples
+    (tmp_path / "train/rust/more").symlink_to(tmp_path / "test/scab, late")
+    assert read_data(tmp_path).samples == clean
+    (tmp_path / "val").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(UserError, match="val leads nowhere"):
+        read_data(tmp_path)
+
+
+def test_a_wrapper_may_have_litter_beside_and_within_it(tmp_path):
+    write_photos(
+        tmp_path, ["cover.png", "ds/preview.png", *(f"ds/train/images/{p}" for p in PHOTOS)]
+    )
+    (tmp_path / "docs").mkdir()
+    assert {s.file for s in read_data(tmp_path).samples} == {f"train/images/{p}" for p in PHOTOS}
+
+
+def test_no_photo_is_dropped_for_its_name(tmp_path):
+    names = ["IMG 2024.05.01", "x.jpg_large", "y.JPG "]
+    write_photos(tmp_path, PHOTOS)
+    for i, name in enumerate([*names, "0.DNG"]):  # The last has a JPEG beside it.
+        (write_photos(tmp_path, [f"{i}.jpg"]) / f"{i}.jpg").rename(tmp_path / "rust" / name)
+    assert {s.file for s in read_data(tmp_path).samples} == {*PHOTOS, *(f"rust/{n}" for n in names)}
+    (tmp_path / "rust/0.DNG").rename(tmp_path / "rust/alone.DNG")
+    os.truncate(tmp_path / "rust" / names[0], 100)
+    with pytest.raises(UserError, match=r"(?s)IMG 2024.*alone\.DNG: it is a camera's RAW"):
+        read_data(tmp_path)

@@ -96,9 +96,15 @@ def test_every_orientation_is_turned_upright(kind, orientation):
         np.testing.assert_array_equal(STORED[orientation](read(source)), untagged)
 
 
+def test_12_bits_are_found_in_a_pillow_image_and_a_pgm_too():
+    opened = Image.open(io.BytesIO(png(LEAF * np.uint16(16))))
+    np.testing.assert_array_equal([read(opened), read(opened)], [LEAF, LEAF])
+    np.testing.assert_array_equal(read(saved(GREY[..., 0] * np.uint16(16), "PPM")), GREY)
+
+
 def test_a_png_may_have_its_orientation_after_its_pixels():
     late = chunk(b"eXIf", tagged(6).tobytes().removeprefix(b"Exif\0\0"))
-    np.testing.assert_array_equal(read(png(np.rot90(LEAF) * np.uint16(257), last=late)), LEAF)
+    np.testing.assert_array_equal(read(png(np.rot90(LEAF) * np.uint16(16), last=late)), LEAF)
 
 
 @pytest.mark.parametrize(
@@ -237,6 +243,13 @@ def test_masks_that_could_lie_either_way_are_asked_about(tmp_path):
     with pytest.raises(UserError, match=r"(?s)images/0\.jpg.*data\.mask_orientation"):
         masks_of(tmp_path)
     assert (masks_of(tmp_path, {"data.mask_orientation": "stored"}) == expected).all()
+
+
+def test_one_mask_that_lies_otherwise_than_the_rest_is_named(tmp_path):
+    upright = write_turned_masks(tmp_path, (40, 60), "stored", [3] * 6)
+    Image.fromarray(upright).save(tmp_path / "masks/5.png")
+    with pytest.raises(UserError, match=r"than the rest:\n.*images/5\.jpg\nSave"):
+        masks_of(tmp_path)
 
 
 def damage(root, names):

@@ -109,3 +109,17 @@ def test_a_full_path_is_not_mistaken_for_a_photo_of_the_same_name(tmp_path):
     (tmp_path / "data/labels.csv").write_text(f"file,label\n{tmp_path / 'elsewhere/a.jpg'},rust\n")
     index = sources.read(Request(str(tmp_path / "data"), ["label"]))
     assert [sample.file for sample in index.samples] == ["../elsewhere/a.jpg"]
+
+
+def test_windows_paths_ignore_case_but_never_take_another_folders_photo(tmp_path):
+    write_photos(
+        tmp_path, [f"{folder}{i}.jpg" for folder in ("a/", "b/", "c/", "") for i in range(6)]
+    )
+    rows = "".join(f"C:\\data\\{c.upper()}\\{i}.JPG,{c}\n" for c in "ab" for i in range(6))
+    (tmp_path / "labels.csv").write_text(f"file,label\n{rows}")
+    data = read_data(tmp_path)
+    assert {sample.file[0] == sample.target for sample in data.samples} == {True}
+    assert "Left out 6 photos that have no row" in " ".join(data.index.notes)
+    (tmp_path / "b/0.jpg").unlink()
+    with pytest.raises(UserError, match="line 8"):
+        read_data(tmp_path)

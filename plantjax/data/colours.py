@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageCms
@@ -25,14 +26,22 @@ def rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def in_full_depth(image: Image.Image) -> Image.Image | None:
-    """For an image of 16-bit colour that is not yet decoded, and has at most 12 bits inside.
+def is_deep(image: Any) -> bool:
+    """Whether it has 16-bit colour, and is not yet decoded."""
+    is_pending = getattr(image, "fp", None) and image.tile
+    return bool(is_pending and re.fullmatch(r"(RGBA?|LA);16[BLN]", _layout(image.tile[0].args)))
 
-    Pillow keeps only each value's high byte, so the low ones are decoded in a second pass.
+
+def in_full_depth(image: Any) -> Image.Image | None:
+    """For an opened image that Pillow would leave too dark, or without a range.
+
+    Of 16-bit colour it keeps only the high bytes, so the low ones are decoded in a second pass.
     """
-    tiles, file = getattr(image, "tile", None), getattr(image, "fp", None)
-    if not (tiles and file and re.fullmatch(r"(RGBA?|LA);16[BLN]", _layout(tiles[0].args))):
+    if image.format == "PPM" and image.mode == "I":
+        return _in_8_bits(np.asarray(image))
+    if not is_deep(image):
         return None
+    tiles, file = image.tile, image.fp
     high = np.asarray(image)[..., :3]
     if high.max() >= 2 ** (_DEPTHS[1] - 8):
         return None

@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pi_heif
@@ -34,6 +34,7 @@ _TURNS = {  # By EXIF orientation, what makes an image upright.
     8: Image.Transpose.ROTATE_90,
 }
 _PNG_TAIL_BYTES = 70_000  # EXIF holds 64 kB at most.
+_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf")
 _loading = threading.Lock()
 
 pi_heif.register_heif_opener()
@@ -52,6 +53,8 @@ class Header(NamedTuple):
 
 def read(source: Source, scale: Scale) -> Image.Image:
     """An upright RGB photo. A JPEG is decoded at no more pixels than `scale` calls for."""
+    if isinstance(source, Image.Image):
+        source = _file_if_deep(source)
     if isinstance(source, np.ndarray | Image.Image):
         with explained():
             return colours.rgb(_in_memory(source))
@@ -68,10 +71,16 @@ def with_short_side(source: Source, pixels: float) -> Image.Image:
 
 def size(source: Source) -> tuple[int, int]:
     """Height and width, upright; of a file, from its header alone."""
+    if isinstance(source, Image.Image):
+        source = _file_if_deep(source)
     if isinstance(source, np.ndarray | Image.Image):
         return _in_memory(source).size[::-1]
     with opened(source) as (_, header):
         return header.size
+
+
+def is_raw(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(_RAW)
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -94,6 +103,8 @@ def opened(
     ):
         if not file.seek(0, os.SEEK_END):
             raise UnreadablePhoto("the file is empty")
+        if not isinstance(source, bytes) and is_raw(source):  # Pillow would take its preview.
+            raise UnreadablePhoto("it is a camera's RAW file; develop it to JPEG or TIFF")
         tiffs.check(file, needs_range=is_photo)
         image = Image.open(file, formats=_FORMATS)
         if image.width * image.height > MOST_PIXELS:
@@ -118,11 +129,20 @@ def _header(image: Image.Image, file: BinaryIO) -> Header:
     ):  # Its tags can follow the pixels, and are then found only by decoding.
         file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
         if "exif" not in image.info and b"eXIf" in file.read():
-            image.load()
+            image.info["exif"] = Image.open(file).getexif().tobytes()
     tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     orientation = int(tag) if tag in _TURNS else 1
     is_sideways = orientation >= 5 and image.format != "TIFF"  # Pillow turns a TIFF by itself.
     return Header(image.size if is_sideways else (image.height, image.width), orientation)
+
+
+def _file_if_deep(image: Any) -> Image.Image | bytes:
+    """Pillow would decode 16-bit colour to its high bytes, so that is read from its file."""
+    with _loading:
+        if not colours.is_deep(image):
+            return image
+        image.fp.seek(0)
+        return image.fp.read()
 
 
 def _in_memory(source: np.ndarray | Image.Image) -> Image.Image:

@@ -1,7 +1,9 @@
 """Finds photos on disk, passing over what operating systems and editors leave among them."""
 
 import collections
+import contextlib
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -14,6 +16,8 @@ _PHOTO_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm"),
     *(".tif", ".tiff", ".webp", ".avif", ".jp2", ".heic", ".heif", ".hif"),
 }
+_NEVER_PHOTOS = (".txt", ".csv", ".json", ".xml", ".thm", ".bak", ".partial", "~")
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|....ftyphei", re.DOTALL)
 _LITTER = (
     ".",
     "__MACOSX",
@@ -39,21 +43,33 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     photos, subfolders = [], []
     for name in naturally_sorted(entries):
         entry, path = entries[name], folder / name
-        if entry.is_symlink() and not path.exists():  # A photo's is then reported as unreadable.
-            photos += [path] * is_photo(name)
+        if entry.is_symlink() and not os.path.exists(path):
+            if is_photo(name):  # It is reported with the other unreadable ones.
+                photos.append(path)
+            elif not os.path.lexists(os.path.realpath(path)):  # Or it is a loop.
+                raise UserError(f"The link {path} leads nowhere. Mount its drive, or remove it.")
         elif entry.is_dir():
             is_loop = entry.is_symlink() and folder.resolve().is_relative_to(path.resolve())
             subfolders += [path] * (not is_loop)
-        elif entry.is_file() and (is_photo(name) or ("." not in name and _is_image(path))):
+        elif entry.is_file() and (is_photo(name) or _begins_as_photo(path)):
             photos.append(path)
+    # A camera's RAW file cannot be read, which matters only if no JPEG stands in for it.
+    if raws := set(filter(decode.is_raw, photos)):
+        stems = {photo.stem for photo in photos if photo not in raws}
+        photos = [photo for photo in photos if photo not in raws or photo.stem not in stems]
     return photos, subfolders
 
 
-def _is_image(path: Path) -> bool:
-    try:
-        return bool(decode.size(path))
-    except decode.UnreadablePhoto:
+def _begins_as_photo(path: Path) -> bool:
+    if path.name.lower().endswith(_NEVER_PHOTOS):
         return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return bool(_SIGNATURE.match(file.read(12))) or decode.is_raw(path)
+    return False
+
+
+def has_photos(folder: Path) -> bool:
+    return next(photos_under(folder), None) is not None
 
 
 def photos_under(folder: Path, others: Collection[Path] = ()) -> Iterator[Path]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from plantjax.data import files
+from plantjax.data import files, mask_folders
 from plantjax.data.index import Index, Request, Sample, split_in_path, split_named
 from plantjax.errors import UserError
 from plantjax.naming import loose_name
@@ -38,8 +38,9 @@ def read(root: Path, request: Request) -> Index:
     known = {loose_name(sample.target) for sample in index.samples}
     for folder, classes in held_out.items():
         # Other tools want even unlabelled photos in a class folder, such as test/unknown/.
-        if known and len(classes) == 1 and loose_name(classes[0].name) not in known:
-            _pass_over(index, list(files.photos_under(folder)), f"in {classes[0]}, not a class")
+        filled = list(filter(files.has_photos, classes))
+        if known and len(filled) == 1 and loose_name(filled[0].name) not in known:
+            _pass_over(index, list(files.photos_under(folder)), f"in {filled[0]}, not a class")
         else:
             _add_classes(index, folder, classes, splits[folder])
     if request.kind == "count" and not any(sample.target.isdecimal() for sample in index.samples):
@@ -75,10 +76,13 @@ def read_listed(base: Path, names: Sequence[str]) -> Index:
 
 
 def _split_contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Within any second folder of the split's name, as unpacking train.zip leaves it."""
+    """Within any lone folder such as train/train/, as unpacking leaves it, or train/images/."""
     loose, subfolders = files.contents(folder)
-    is_wrapped = len(subfolders) == 1 and split_named(subfolders[0].name) and not loose
-    return files.contents(subfolders[0]) if is_wrapped else (loose, subfolders)
+    if len(subfolders) == 1 and not loose:
+        name = subfolders[0].name
+        if split_named(name) or name.lower() in mask_folders.IMAGES:
+            return files.contents(subfolders[0])
+    return loose, subfolders
 
 
 def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str) -> None:
@@ -86,9 +90,11 @@ def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str
     for class_folder in sorted(classes, key=Path.is_symlink):
         if (first := by_real.setdefault(class_folder.resolve(), class_folder)) != class_folder:
             index.notes.append(f"Left out {class_folder}, a link to the class {first.name}.")
-    inner = []
+    # No link is followed into another class or split.
+    splits = (sub.resolve() for sub in files.contents(index.root)[1] if split_named(sub.name))
+    others, inner = {*by_real, *splits}, []
     for class_folder in filter(set(by_real.values()).__contains__, classes):
-        names = [files.relative(p, index.root) for p in files.photos_under(class_folder, by_real)]
+        names = [files.relative(p, index.root) for p in files.photos_under(class_folder, others)]
         if not names:
             index.notes.append(f"{class_folder} holds no photos.")
         index.samples.extend(Sample(name, class_folder.name, split) for name in names)

@@ -15,8 +15,12 @@ LEAF_MAP = "leaf_grouping/leaf-map.json"
 LISTS = {"train": "splits/color_train.txt", "test": "splits/color_test.txt"}
 
 
+def is_release(root: Path) -> bool:
+    return all((root / name).is_file() for name in (LEAF_MAP, *LISTS.values()))
+
+
 def read(root: Path, request: Request) -> Index | None:
-    if not all((root / name).is_file() for name in (LEAF_MAP, *LISTS.values())):
+    if not is_release(root):
         return None
     samples = [
         Sample(file, PurePosixPath(file).parent.name, split)

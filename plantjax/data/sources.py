@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
@@ -134,10 +134,18 @@ def _unwrapped(root: Path) -> Path:
     while True:
         passed.add(root.resolve())
         photos, subfolders = files.contents(root)
-        if photos or len(subfolders) != 1 or subfolders[0].resolve() in passed:
+        filled = list(filter(files.has_photos, subfolders))
+        if len(filled) != 1 or filled[0].resolve() in passed:
             return root
-        if tables.default_table(root) or split_named(subfolders[0].name):
+        if _is_top(root, subfolders):
             return root
-        if files.contents(subfolders[0])[0] and not tables.default_table(subfolders[0]):
-            return root  # It holds photos, so it is a class.
-        root = subfolders[0]
+        inner_photos, inner = files.contents(filled[0])
+        holds_classes = _is_top(filled[0], inner) or sum(map(files.has_photos, inner)) > 1
+        if (photos or inner_photos) and not holds_classes:
+            return root  # It is a class.
+        root = filled[0]
+
+
+def _is_top(folder: Path, subfolders: Sequence[Path]) -> bool:
+    has_splits = any(split_named(subfolder.name) for subfolder in subfolders)
+    return has_splits or plantvillage.is_release(folder) or bool(tables.default_table(folder))

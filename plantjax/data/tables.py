@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import glob
 import itertools
 import os
 from collections.abc import Sequence
@@ -170,8 +171,10 @@ class _Finder:
         places = ["/".join(folders)]
         if folders and (not folders[0] or folders[0].endswith(":")):
             # A full path: try its ends here first, so that a copy of the data reads its own photos.
-            # Its bare name alone could be any photo's, so that comes after the path itself.
-            places = ["/".join(folders[i:]) for i in range(1, len(folders))] + places + [""]
+            # Its bare name alone could be any photo's, so it counts only if no such folder is here.
+            places = ["/".join(folders[i:]) for i in range(1, len(folders))] + places
+            is_here = any(self._listing(*pair) for pair in itertools.product(self._bases, places))
+            places += [] if is_here else [""]
         for place, base in itertools.product(places, self._bases):
             named = self._listing(base, place).get(loose_name(leaf), [])
             if found := [photo for photo in named if photo != besides]:
@@ -179,14 +182,22 @@ class _Finder:
         return []
 
     def count_unlisted(self, root: Path, listed: list[str], masks: list[str]) -> int:
-        """How many other photos there are in the folders of the `listed` ones."""
-        listings = (self._listing(root, folder) for folder in set(map(os.path.dirname, listed)))
+        """How many other photos there are in the folders of the `listed` ones, and beside those."""
+        folders = set(map(os.path.dirname, listed))
+        for parent in {os.path.dirname(f) for f in folders if f and not f.startswith("..")}:
+            folders.update(files.relative(f, root) for f in files.contents(root / parent)[1])
+        listings = (self._listing(root, f) for f in folders if os.access(root / f, os.R_OK))
         found = {photo for own in listings for named in own.values() for photo in named}
         return len({files.relative(photo, root) for photo in found}.difference(listed, masks))
 
     @staticmethod
     def _list(base: Path, inner: str) -> dict[str, list[Path]]:
         folder = Path(os.path.normpath(base / inner))
+        if not os.path.isdir(folder):  # Windows does not mind a folder's case.
+            pattern = "".join(
+                f"[{c.lower()}{c.upper()}]" if c.isalpha() else glob.escape(c) for c in inner
+            )
+            folder = base / min(glob.glob(pattern, root_dir=base), default=inner)
         photos = collections.defaultdict(list)
         for photo in files.contents(folder)[0] if os.path.isdir(folder) else []:
             photos[loose_name(photo.name)].append(photo)

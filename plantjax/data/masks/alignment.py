@@ -11,14 +11,15 @@ from PIL import Image
 from plantjax.data import decode
 from plantjax.data.masks.meaning import Meaning
 from plantjax.data.masks.values import Mask, Survey
-from plantjax.data.photos import Photo
+from plantjax.data.photos import Photo, for_each
 from plantjax.errors import UserError, listing
 from plantjax.preprocessing import resized_mask
 
 ORIENTATIONS = ("auto", "upright", "stored")
 _SIDE = 48
-_COMPARED = 24
-_CLEAR_LEAD, _LEAST_FIT, _MAJORITY = 1.3, 0.05, 0.8
+# How many times better one way must fit than the other, and how well at the least.
+_LIKELY, _SURE = (1.3, 0.05), (2.5, 0.25)
+_MAJORITY = 0.8
 
 
 def check_sizes(photos: Sequence[Photo], masks: Sequence[Survey]) -> None:
@@ -43,22 +44,30 @@ def decide(photos: Sequence[Photo], masks: Sequence[Survey], meaning: Meaning) -
     unsized = [pair for pair in pairs if not _by_size(*pair)]
     if not unsized:
         return "auto"
-    sample = unsized[:: max(len(unsized) // _COMPARED, 1)]
-    fits = [fit for pair in sample if (fit := _fits(*pair, meaning))]
-    votes = [
-        "upright" if upright > stored else "stored"
-        for upright, stored in fits
-        if max(upright, stored) > max(_CLEAR_LEAD * min(upright, stored), _LEAST_FIT)
-    ] or [found for pair in pairs if (found := _by_size(*pair))]
-    for orientation in ORIENTATIONS[1:]:
-        if not fits or (votes and votes.count(orientation) >= _MAJORITY * len(votes)):
-            return orientation
+    paths = [photo.path for photo, _ in unsized]
+    found = for_each("aligning masks", paths, lambda i: _fits(*unsized[i], meaning))
+    fits = {path: fit for path, fit in zip(paths, found, strict=True) if fit}
+    if not fits:
+        return "upright"
+    votes = [way for fit in fits.values() if (way := _better(fit, *_LIKELY))]
+    votes = votes or [way for pair in pairs if (way := _by_size(*pair))]
+    way = max(ORIENTATIONS[1:], key=votes.count)
+    against = [path for path, fit in fits.items() if _better(fit, *_SURE) not in ("", way)]
+    if votes and votes.count(way) >= _MAJORITY * len(votes) and not against:
+        return way
+    doubt = "seem to lie otherwise than the rest" if against else "could lie either way"
     raise UserError(
-        "These photos are turned by an EXIF tag that their masks lack, so a mask could lie either "
-        f"way:{listing([str(photo.path) for photo, _ in unsized])}\n"
-        "Set data.mask_orientation=upright if they were drawn on the photos as a viewer shows "
-        "them, or data.mask_orientation=stored."
+        f"These photos are turned by an EXIF tag that their masks lack, and the masks {doubt}:"
+        f"{listing(list(map(str, against or paths)))}\n"
+        "Save photos and masks upright, with no tag. Or, to train, set data.mask_orientation to "
+        "`upright` if all were drawn on the photos as a viewer shows them, and else to `stored`."
     )
+
+
+def _better(fits: tuple[float, float], lead: float, least: float) -> str:
+    if max(fits) <= max(lead * min(fits), least):
+        return ""
+    return "upright" if fits[0] > fits[1] else "stored"
 
 
 def _is_in_doubt(photo: Photo, mask: Survey) -> bool:
