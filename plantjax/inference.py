@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,12 +17,14 @@ from plantjax.data.photos import THREADS
 from plantjax.data.prefetch import prefetched
 from plantjax.devices import Devices
 from plantjax.models.kernels import Kernels
+from plantjax.models.staged import Features
 from plantjax.preprocessing import VIEWS
 from plantjax.restored import Restored
 from plantjax.run_folder import RunFolder
 
 _VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
 _PIXELS_PER_DEVICE = 20 * 224**2
+_BULK_BATCHES = 16  # From here on, preparing the weights saves more than its own compiling costs.
 _DENSE_COST = 8  # A model with an output per pixel has about that many times the activations.
 
 Problems = dict[int, decode.UnreadablePhoto]  # By position in the batch.
@@ -51,12 +53,15 @@ class Inference:
         # A run's own scoring pads its batches, so that val and test share one program.
         self._fills_batches = bool(epoch)
         self._weights = devices.replicate(model.weights)
-        self._forward = {
-            kind: step.jit(
-                functools.partial(model.outputs, views=kind), model.network, devices, donate=False
-            )
-            for kind in VIEWS
-        }
+        self._forward, self._prepare = (
+            {
+                kind: step.jit(
+                    functools.partial(function, views=kind), model.network, devices, donate=False
+                )
+                for kind in VIEWS
+            }
+            for function in (model.outputs, model.prepared)
+        )
         self._grad_cam = step.jit(model.network.grad_cam, model.network, devices, donate=False)
 
     def answers(
@@ -69,6 +74,9 @@ class Inference:
         batch_size = self._batch_size(len(photos), len(VIEWS[kind]))
         starts = range(0, len(photos), batch_size)
 
+        is_bulk = len(starts) >= _BULK_BATCHES and self.model.gains_by_preparing
+        prepared: list[jax.Array] | None = None if is_bulk else []
+
         def load(start: int) -> tuple[np.ndarray, Problems]:
             return self._load(photos[start : start + batch_size], batch_size, kind)
 
@@ -79,7 +87,11 @@ class Inference:
         ):
             for start, (images, problems) in zip(starts, batches, strict=True):
                 masks = list(itertools.islice(segmented, batch_size))
-                answers = self._answer(images, masks, kind, with_maps and self.has_maps)
+                batch = self._batch(images, masks, kind)
+                if prepared is None:
+                    prepared = jax.block_until_ready(self._prepare[kind](self._weights, *batch))
+                outputs, features = self._forward[kind](self._weights, *batch, prepared)
+                answers = self._answers(np.array(outputs), features if with_maps else None, kind)
                 for i, answer in enumerate(answers[: len(photos) - start]):
                     yield problems.get(i) or answer._replace(segmented=masks[i])
                     bar.advance()
@@ -98,19 +110,18 @@ class Inference:
         for answer in answers:
             yield answer.output if isinstance(answer, Answer) else None
 
-    def _answer(
-        self, images: np.ndarray, masks: Sequence[np.ndarray | None], kind: str, with_maps: bool
-    ) -> list[Answer]:
-        views = VIEWS[kind]
-        batch = jax.tree.map(
-            lambda rows: rows.reshape(-1, *rows.shape[2:]),
-            (images, self._priors(masks, images, kind)),
-        )
-        outputs, features = self._forward[kind](self._weights, *self._devices.shard(batch))
-        merged = np.array(outputs)
-        if not with_maps:
+    def _batch(self, images: np.ndarray, masks: Sequence[np.ndarray | None], kind: str) -> Any:
+        """Images and any priors on the devices, with a row for each view."""
+        arrays = images, self._priors(masks, images, kind)
+        batch = self._devices.shard(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), arrays))
+        # With inputs pending, XLA would run on another thread, whose buffers are mapped afresh.
+        return jax.block_until_ready(batch)
+
+    def _answers(self, merged: np.ndarray, features: Features | None, kind: str) -> list[Answer]:
+        """With maps, if there are `features`."""
+        if features is None:
             return list(map(Answer, merged))
-        evidence = np.repeat(list(map(self.task.evidence, merged)), len(views), axis=0)
+        evidence = np.repeat(list(map(self.task.evidence, merged)), len(VIEWS[kind]), axis=0)
         maps = self._grad_cam(self._weights, features, self._devices.replicate(evidence))
         return [
             Answer(output, ActivationMap(cells, kind, self._preprocessing, self.model.network.grid))

@@ -1,6 +1,7 @@
 """A run's best weights in their network: from a photo's views to its one output."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ import numpy as np
 
 from plantjax import architecture, checkpoints, models
 from plantjax.errors import UserError
-from plantjax.models.kernels import Kernels
-from plantjax.models.network import Weights
+from plantjax.models.kernels import FOR_CPU, Kernels, exchanging
+from plantjax.models.network import Network, Weights
 from plantjax.models.staged import Features
 from plantjax.preprocessing import VIEWS, with_priors
 from plantjax.run_folder import RunFolder
@@ -49,11 +50,49 @@ class Restored:
                 "Pass its config file as it was then."
             )
 
-    def outputs(
+    @property
+    def gains_by_preparing(self) -> bool:
+        """A user's model may call its layers within a loop, from which nothing can be taken out."""
+        is_own = models.is_own(self.manifest.config.model.name)
+        return self.network.kernels.convolve is FOR_CPU.convolve and not is_own
+
+    def prepared(
         self, weights: Weights, images: jax.Array, priors: jax.Array | None, views: str
+    ) -> list[jax.Array]:
+        """What `outputs` would compute from the weights anew for each batch of this shape."""
+        found: list[jax.Array] = []
+
+        def note(transformed: jax.Array) -> jax.Array:
+            found.append(transformed)
+            return transformed
+
+        self._outputs(self.network.with_kernels(exchanging(note)), weights, images, priors, views)
+        return found
+
+    def outputs(
+        self,
+        weights: Weights,
+        images: jax.Array,
+        priors: jax.Array | None,
+        prepared: Sequence[jax.Array] = (),
+        *,
+        views: str,
     ) -> tuple[jax.Array, Features | None]:
         """uint8 [B V, S, S, 3] and [B V, S, S] -> float32 [B, ...], and each view's features."""
-        network, inputs = self.network, with_priors(self.preprocessing.normalise(images), priors)
+        network, left = self.network, iter(prepared)
+        if prepared:
+            network = network.with_kernels(exchanging(lambda _: next(left)))
+        return self._outputs(network, weights, images, priors, views)
+
+    def _outputs(
+        self,
+        network: Network,
+        weights: Weights,
+        images: jax.Array,
+        priors: jax.Array | None,
+        views: str,
+    ) -> tuple[jax.Array, Features | None]:
+        inputs = with_priors(self.preprocessing.normalise(images), priors)
         features = network.features(weights, inputs) if network.has_top else None
         if features is None:
             outputs = network.infer(weights, inputs)

@@ -14,6 +14,7 @@ import plantjax
 from plantjax.data import cache, photos
 from plantjax.export import conversion, quantising
 from plantjax.preprocessing import Preprocessing
+from plantjax.restored import Restored
 
 # With the training libraries out of reach, as on a greenhouse's computer.
 ALONE = "import sys; sys.modules.update(dict.fromkeys(['plantjax', 'jax', 'onnx']))\n"
@@ -83,6 +84,20 @@ def test_ten_crops_become_the_centre_view_and_the_metadata_says_so(tmp_path, cap
     assert json.loads(about["classes"]) == ["healthy", "leaf_spot", "mildew", "rust"]
     assert (about["views"], about["image_size"], about["temperature"]) == ("centre", "48", "1.083")
     assert "square of 0.875 times its short side" in about["resize_rule"]
+
+
+def test_weights_prepared_for_a_bulk_job_give_the_same_answers(resnet, rosettes, monkeypatch):
+    counts, prepared = [], Restored.prepared
+
+    def counting(*arguments, **options):
+        counts.append(len(found := prepared(*arguments, **options)))
+        return found
+
+    monkeypatch.setattr(Restored, "prepared", counting)
+    run, images = plantjax.load(resnet), photos_at(rosettes, 32)
+    few, many = ([row["confidence"] for row in run.predict(images * n)] for n in (1, 40))
+    assert counts == [4]
+    assert many == pytest.approx(few * 40, abs=1e-5)
 
 
 def test_a_wrong_conversion_writes_nothing(resnet, tmp_path, capsys, monkeypatch):

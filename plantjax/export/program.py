@@ -67,7 +67,7 @@ class Program:
             return jnp.stack(views, axis=1).reshape(-1, *pixels.shape[1:]) if views[1:] else pixels
 
         images, priors = jax.tree.map(seen, (images, priors))
-        return model.outputs(model.weights, images, priors, kind)[0]
+        return model.outputs(model.weights, images, priors, views=kind)[0]
 
 
 def _resized(x: jax.Array, size: int) -> jax.Array:

@@ -88,6 +88,11 @@ class Network:
         top._takes_features = True
         return top
 
+    def with_kernels(self, chosen: Kernels) -> Self:
+        network = copy.copy(self)
+        network.kernels = chosen
+        return network
+
     def init(self, key: jax.Array) -> Weights:
         return _weights(self._build(key))
 

@@ -3,11 +3,12 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
-from plantjax.models.kernels import convolution, depthwise, pooled, pooling, stock
+from plantjax.models.kernels import convolution, depthwise, pooled, pooling, stock, winograd
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,6 +43,12 @@ def using(kernels: Kernels) -> Iterator[None]:
         yield
     finally:
         _in_use.reset(token)
+
+
+def exchanging(exchange: winograd.Exchange) -> Kernels:
+    """The CPU's, for inference, with each transformed kernel passed through `exchange`."""
+    convolve = functools.partial(convolution.fastest, exchange=exchange)
+    return dataclasses.replace(FOR_CPU, convolve=convolve)
 
 
 def deterministic(kernels: Kernels) -> Kernels:

@@ -16,14 +16,16 @@ from plantjax.models.kernels.windows import (
     taps,
     unfolded,
 )
+from plantjax.models.kernels.winograd import Exchange
 
 # With less, the transforms cost more than Winograd saves.
 _LEAST_CHANNELS = 32
 _LEAST_OUTPUT_PIXELS = 512
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))  # Traced once for all layers of one shape.
-def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
+def fastest(
+    x: jax.Array, kernel: jax.Array, stride: int, pad: int, exchange: Exchange | None = None
+) -> jax.Array:
     """[B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
     side, _, channels, filters = kernel.shape
     size = [(length + 2 * pad - side) // stride + 1 for length in x.shape[1:3]]
@@ -39,36 +41,46 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Arra
         and len(x) * math.prod(size) >= _LEAST_OUTPUT_PIXELS
     ):
         if stride == 1:
-            return winograd.convolve(x, kernel, pad)
-        return _strided_winograd(x, kernel, stride, pad, size)
+            return winograd.convolve(x, kernel, pad, exchange)
+        return _strided_winograd(x, kernel, stride, pad, size, exchange)
     if (
         stride == 1
         and 3 <= side // 2 + 1 <= winograd.LARGEST_KERNEL
         and 4 * filters >= _LEAST_CHANNELS
         and len(x) * math.prod(size) >= 4 * _LEAST_OUTPUT_PIXELS
     ):
-        return _in_phases(x, kernel, pad, size)
+        return _in_phases(x, kernel, pad, size, exchange)
     return _direct(x, kernel, stride, pad)
 
 
-def _in_phases(x: jax.Array, kernel: jax.Array, pad: int, size: list[int]) -> jax.Array:
+convolve = jax.jit(fastest, static_argnums=(2, 3))  # Traced once for all layers of one shape.
+
+
+def _in_phases(
+    x: jax.Array, kernel: jax.Array, pad: int, size: list[int], exchange: Exchange | None
+) -> jax.Array:
     """Each 2x2 pixels as one, at stride 2: half the kernel's side, and four times the channels."""
     side, filters = len(kernel) + 1, kernel.transpose(3, 0, 1, 2)
     places = [shifted(shifted(filters, 1, y, side), 2, x, side) for y in (0, 1) for x in (0, 1)]
     x = framed(x, pad, [length + length % 2 + side - 2 for length in size])
     y = _strided_winograd(
-        x, jnp.concatenate(places).transpose(1, 2, 3, 0), 2, 0, [-(-n // 2) for n in size]
+        x, jnp.concatenate(places).transpose(1, 2, 3, 0), 2, 0, [-(-n // 2) for n in size], exchange
     )
     return unfolded(y, 2)[:, : size[0], : size[1]]
 
 
 def _strided_winograd(
-    x: jax.Array, kernel: jax.Array, stride: int, pad: int, size: list[int]
+    x: jax.Array,
+    kernel: jax.Array,
+    stride: int,
+    pad: int,
+    size: list[int],
+    exchange: Exchange | None,
 ) -> jax.Array:
     side = math.ceil(len(kernel) / stride)
     x = folded(framed(x, pad, [(n + side - 1) * stride for n in size]), stride)
     kernel = framed(kernel.transpose(3, 0, 1, 2), 0, [side * stride] * 2)
-    return winograd.convolve(x, folded(kernel, stride).transpose(1, 2, 3, 0), 0)
+    return winograd.convolve(x, folded(kernel, stride).transpose(1, 2, 3, 0), 0, exchange)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))

@@ -6,7 +6,7 @@ for each point of a tile. Both gradients are such products too, and reuse the tr
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -19,6 +19,9 @@ from plantjax.models.kernels.windows import framed, interleaved, shifted, stored
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
 LARGEST_TILE = len(_POINTS) + 1
 LARGEST_KERNEL = 5
+
+# Gets each transformed kernel, and gives the one to use. Fixed weights then need it only once.
+Exchange = Callable[[jax.Array], jax.Array]
 
 
 class _Transforms(NamedTuple):
@@ -50,13 +53,21 @@ def matrices(tile: int, kernel: int) -> list[np.ndarray]:
     return [matrix.astype(np.float32) for matrix in exact]
 
 
-def convolve(x: jax.Array, kernel: jax.Array, pad: int) -> jax.Array:
+def convolve(
+    x: jax.Array, kernel: jax.Array, pad: int, exchange: Exchange | None = None
+) -> jax.Array:
     """At stride 1: float32 [B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
+    if exchange:
+        return _forward(x, kernel, pad, x.shape[1:3], exchange)[0]
     return _convolve(x, kernel, pad, x.shape[1:3])
 
 
 def _forward(
-    x: jax.Array, kernel: jax.Array, pad: int, size: tuple[int, ...]
+    x: jax.Array,
+    kernel: jax.Array,
+    pad: int,
+    size: tuple[int, ...],
+    exchange: Exchange | None = None,
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     reach = len(kernel) - 1
     out_size = [side + 2 * pad - reach for side in size]
@@ -65,6 +76,7 @@ def _forward(
     padded = framed(x, pad, [math.ceil(side / tile) * tile + reach for side in out_size])
     tiles = _split(padded, transforms.inputs, tile)
     filters = jnp.tensordot(transforms.kernel, kernel.reshape(-1, *kernel.shape[2:]), 1)
+    filters = exchange(filters) if exchange else filters
     products = jnp.einsum("ptc,pck->ptk", _flat(tiles), filters).reshape(*tiles.shape[:-1], -1)
     return framed(_join(products, transforms.outputs, tile), 0, out_size), (tiles, filters)
 
