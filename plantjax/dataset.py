@@ -30,9 +30,7 @@ class Dataset:
     trained: frozenset[str] = frozenset()  # Files that the run's ancestors have trained on,
     selected: frozenset[str] = frozenset()  # and contents on which they chose their epochs.
     look_alikes: LookAlikes = dataclasses.field(default_factory=LookAlikes)
-    skipped: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # By file, why it is unreadable.
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Each file's fault.
 
     @property
     def samples(self) -> list[Sample]:

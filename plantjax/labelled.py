@@ -29,7 +29,7 @@ def own(
     """One of the run's splits, where it was or in the copy `data`; or at `most` so many of it."""
     config, root = manifest.config, None
     if data is not None:
-        root = _root_in(folder, manifest, Path(data).expanduser().absolute())
+        root = _root_in(folder, manifest, data)
     elif sources.is_fetched(config.data.path) and not config.data.folders:
         root = dataset.read_index(config).root
     index = as_stored(folder, manifest, root).where(lambda sample: sample.split == split)
@@ -50,10 +50,11 @@ def own(
     return found
 
 
-def _root_in(folder: RunFolder, manifest: Manifest, data: Path) -> Path:
+def _root_in(folder: RunFolder, manifest: Manifest, data: Location) -> Path:
     """Where the run's files are, in a copy that may be wrapped or be named by its table."""
-    if manifest.config.data.folders or (data / folder.read_split()[0].file).exists():
-        return data
+    root = Path(data).expanduser().absolute()
+    if manifest.config.data.folders or (root / folder.read_split()[0].file).exists():
+        return root
     return _read(manifest.config, data).root
 
 

@@ -139,7 +139,7 @@ def test_a_whole_model_has_the_same_outputs_with_either():
 def test_the_platform_chooses_and_the_default_is_stock(leaves):
     for platform, fast in ((hardware.CPU, True), (hardware.GPU, False)):
         program = make_trainer(leaves, platform=platform).trace_train().lower().as_text()
-        assert ("@convolve" in program) == fast
+        assert ("@fastest" in program) == fast
     assert Network("small_cnn", outputs=2, image_size=16, dtype=jnp.float32).kernels is STOCK
 
 

@@ -124,9 +124,7 @@ def turned(image: Image.Image, orientation: int) -> Image.Image:
 
 
 def _header(image: Image.Image, file: BinaryIO) -> Header:
-    if (
-        image.format == "PNG"
-    ):  # Its tags can follow the pixels, and are then found only by decoding.
+    if image.format == "PNG":  # Its tags can follow the pixels, where only decoding finds them.
         file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
         if "exif" not in image.info and b"eXIf" in file.read():
             image.info["exif"] = Image.open(file).getexif().tobytes()

@@ -38,7 +38,7 @@ def read(root: Path, request: Request) -> Index:
     known = {loose_name(sample.target) for sample in index.samples}
     for folder, classes in held_out.items():
         # Other tools want even unlabelled photos in a class folder, such as test/unknown/.
-        filled = list(filter(files.has_photos, classes))
+        filled = list(itertools.islice(filter(files.has_photos, classes), 2))
         if known and len(filled) == 1 and loose_name(filled[0].name) not in known:
             _pass_over(index, list(files.photos_under(folder)), f"in {filled[0]}, not a class")
         else:

@@ -1,6 +1,7 @@
 """From data.path to an index of photos."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -134,7 +135,7 @@ def _unwrapped(root: Path) -> Path:
     while True:
         passed.add(root.resolve())
         photos, subfolders = files.contents(root)
-        filled = list(filter(files.has_photos, subfolders))
+        filled = list(itertools.islice(filter(files.has_photos, subfolders), 2))
         if len(filled) != 1 or filled[0].resolve() in passed:
             return root
         if _is_top(root, subfolders):
