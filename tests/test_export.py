@@ -13,8 +13,10 @@ from support import FORMAT_1, code_in_docs, read_json, refusal, run_cli, run_tin
 import plantjax
 from plantjax.data import cache, photos
 from plantjax.export import conversion, quantising
+from plantjax.export.program import Program
 from plantjax.preprocessing import Preprocessing
 from plantjax.restored import Restored
+from plantjax.run_folder import RunFolder
 
 # With the training libraries out of reach, as on a greenhouse's computer.
 ALONE = "import sys; sys.modules.update(dict.fromkeys(['plantjax', 'jax', 'onnx']))\n"
@@ -75,6 +77,13 @@ def test_one_file_goes_from_photo_to_mask_to_count(rosettes, tmp_path):
     assert np.mean(found["mask"] == [row["mask"] for row in expected]) > 0.995
     assert found["estimate"] == pytest.approx([row["estimate"] for row in expected], abs=0.1)
     assert found["count"].tolist() == found["estimate"].round().tolist()
+
+
+def test_a_classifier_with_a_segmenter_names_its_own_classes():
+    program = Program(RunFolder(FORMAT_1 / "count"), one_view=False)
+    assert json.loads(program.metadata()["classes"]) == ["background", "plant"]
+    program.model = plantjax.load(FORMAT_1 / "classify")._inference.model
+    assert json.loads(program.metadata()["classes"]) == ["healthy", "leaf_spot", "mildew", "rust"]
 
 
 def test_ten_crops_become_the_centre_view_and_the_metadata_says_so(tmp_path, capsys):

@@ -46,9 +46,10 @@ class Program:
 
     def metadata(self) -> dict[str, str]:
         model, rule = self.model, self.preprocessing
+        classes = model.task.classes or (self.segmenter or model).task.classes  # Counts have none.
         return {
             "task": model.manifest.config.task,
-            "classes": json.dumps((self.segmenter or model).task.classes, ensure_ascii=True),
+            "classes": json.dumps(classes),
             "image_size": str(rule.image_size),
             "fit": rule.fit,
             "view_fraction": str(rule.view_fraction if rule.fit == "crop" else 1.0),
