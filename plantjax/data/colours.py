@@ -6,11 +6,10 @@ import sys
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image, ImageCms
 
 _DEPTHS = (8, 12, 16)  # Cameras and scripts put fewer bits in 16, which would look black.
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-_PLANAR = 284  # TIFF's tag; 2 is a plane for each channel.
 
 
 def rgb(image: Image.Image) -> Image.Image:
@@ -45,7 +44,7 @@ def in_full_depth(image: Any) -> Image.Image | None:
     high = np.asarray(image)[..., :3]
     if high.max() >= 2 ** (_DEPTHS[1] - 8):
         return None
-    if getattr(image, "tag_v2", {}).get(_PLANAR) == 2:
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2:
         raise ValueError(
             "its channels are planes with 12 bits in 16; save it interleaved, or as PNG"
         )

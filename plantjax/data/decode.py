@@ -71,9 +71,11 @@ def with_short_side(source: Source, pixels: float) -> Image.Image:
 
 def size(source: Source) -> tuple[int, int]:
     """Height and width, upright; of a file, from its header alone."""
+    if isinstance(source, np.ndarray):
+        return source.shape[0], source.shape[1]
     if isinstance(source, Image.Image):
         source = _file_if_deep(source)
-    if isinstance(source, np.ndarray | Image.Image):
+    if isinstance(source, Image.Image):
         return _in_memory(source).size[::-1]
     with opened(source) as (_, header):
         return header.size

@@ -103,11 +103,11 @@ class Network:
     def train(self, weights: Weights, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Weights]:
         """Outputs for inputs [B, S, S, 3], and the weights with their statistics updated."""
         model = self._merge(self._training_graph, weights, key)
-        return self._call(model, x, self.kernels), _weights(model)
+        return self._call(model, x), _weights(model)
 
     def infer(self, weights: Weights, x: jax.Array) -> jax.Array:
         """Outputs for inputs [B, S, S, 3], with stored statistics and no dropout."""
-        return self._infer(self.kernels, weights, x)
+        return self._call(self._merge(self._inference_graph, weights, jax.random.key(0)), x)
 
     def features(self, weights: Weights, x: jax.Array) -> Features:
         """What the backbone makes of inputs [B, S, S, 3], in inference."""
@@ -148,14 +148,11 @@ class Network:
 
     def training_flops(self) -> int:
         """Per image, with direct convolutions, counting the backward pass as two forward passes."""
-        forward = functools.partial(self._infer, STOCK)
+        forward = self.with_kernels(STOCK).infer
         return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
 
-    def _infer(self, chosen: Kernels, weights: Weights, x: jax.Array) -> jax.Array:
-        return self._call(self._merge(self._inference_graph, weights, jax.random.key(0)), x, chosen)
-
-    def _call(self, model: Any, x: jax.Array, chosen: Kernels) -> jax.Array:
-        with kernels.using(chosen):
+    def _call(self, model: Any, x: jax.Array) -> jax.Array:
+        with kernels.using(self.kernels):
             return (model.top(x) if self._takes_features else model(x)).astype(jnp.float32)
 
     def _merge(self, graph: nnx.GraphDef, weights: Weights, key: jax.Array) -> Any:

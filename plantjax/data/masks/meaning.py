@@ -69,8 +69,9 @@ class Meaning:
         names = dict(enumerate(self.classes)) | {IGNORED: "ignored"}
         parts = [f"{value} is {names[label]}" for value, label in self.labels.items()]
         rest = [] if self.other is None else [f"the rest is {names[self.other]}"]
-        lie = f" On turned photos they lie {self.orientation}." * (self.orientation != "auto")
-        return f"In the masks, {', '.join(parts + rest)}.{lie.replace('stored', 'as stored')}"
+        way = {"upright": "upright", "stored": "as stored"}.get(self.orientation)
+        lie = f" On turned photos they lie {way}." if way else ""
+        return f"In the masks, {', '.join(parts + rest)}.{lie}"
 
 
 def _nearest(values: np.ndarray, levels: Sequence[int]) -> np.ndarray:

@@ -49,10 +49,8 @@ class Mask:
     @classmethod
     def of(cls, source: Path | bytes) -> "Mask":
         with decode.opened(source, is_photo=False) as (stored, header):
-            is_lossy, image = (
-                stored.format in ("JPEG", "MPO", "HEIF"),
-                decode.upright(stored, header),
-            )
+            image = decode.upright(stored, header)
+        is_lossy = stored.format in ("JPEG", "MPO", "HEIF")
         if image.mode == "P":
             colours = np.array([*(image.getpalette() or ()), *[0] * 768][:768]).reshape(256, 3)
             return cls(np.asarray(image), _packed(colours), is_lossy, header.orientation)
