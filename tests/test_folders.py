@@ -207,3 +207,9 @@ def test_no_photo_is_dropped_for_its_name(tmp_path):
     os.truncate(tmp_path / "rust" / names[0], 100)
     with pytest.raises(UserError, match=r"(?s)IMG 2024.*alone\.DNG: it is a camera's RAW"):
         read_data(tmp_path)
+
+
+def test_splits_inside_the_classes_are_kept_beside_a_split_folder(tmp_path):
+    names = [f"{c}/{split}/{i}.jpg" for c in "ab" for split in ("train", "test") for i in range(5)]
+    data = read_data(write_photos(tmp_path, [*names, "val/a/0.jpg", "val/b/0.jpg"]))
+    assert {sample.file for sample in data.part("test")} == {n for n in names if "test" in n}

@@ -97,7 +97,9 @@ def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str
         names = [files.relative(p, index.root) for p in files.photos_under(class_folder, others)]
         if not names:
             index.notes.append(f"{class_folder} holds no photos.")
-        index.samples.extend(Sample(name, class_folder.name, split) for name in names)
+        index.samples.extend(
+            Sample(name, class_folder.name, split_in_path(name) or split) for name in names
+        )
         depth = files.relative(class_folder, index.root).count("/") + 1
         inner.append(frozenset(n.split("/")[depth] for n in names if n.count("/") > depth))
     if len(set(inner)) == 1 and len(inner[0]) > 1 and not all(map(split_named, inner[0])):
