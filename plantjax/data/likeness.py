@@ -9,7 +9,7 @@ from plantjax.data.photos import THREADS
 
 NEAREST = 8
 _CHUNK = 1024  # Photos or pairs at a time, which bounds memory.
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMA = np.array([299, 587, 114], np.int32)  # In thousandths.
 # In half cycles per side. Below it, all leaves look alike; above it lies JPEG's noise.
 _BAND = 12, 24
 _FLAT = 0.4  # In grey levels. With less detail than this, a photo is like no other.
@@ -24,9 +24,15 @@ class Match(NamedTuple):
     worst: np.ndarray  # [P]: their largest local difference, in standard deviations of the detail.
 
 
+def grey(thumbnails: np.ndarray) -> np.ndarray:
+    """uint8 [N, S, S, 3] -> uint8 [N, S, S]. In integers, so that every machine agrees."""
+    chunks = np.split(thumbnails, range(_CHUNK, len(thumbnails), _CHUNK))
+    return np.concatenate([((chunk @ _LUMA + 500) // 1000).astype(np.uint8) for chunk in chunks])
+
+
 class Likeness:
     def __init__(self, thumbnails: np.ndarray) -> None:
-        """uint8 [N, S, S, 3]."""
+        """Grey ones: uint8 [N, S, S]."""
         starts = range(0, len(thumbnails), _CHUNK)
         parts = zip(*(_described(thumbnails[i : i + _CHUNK]) for i in starts), strict=True)
         self._detail, self._texture, self._outline = map(np.concatenate, parts)
@@ -81,7 +87,7 @@ def _turns(images: np.ndarray) -> list[np.ndarray]:
 
 def _described(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Detail and texture, each int8 [N, S, S], and an outline [N, D] that no symmetry changes."""
-    spectrum = fft.dctn(thumbnails.astype(np.float32) @ _LUMA, axes=(1, 2), norm="ortho")
+    spectrum = fft.dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho")
     frequency = np.hypot(*np.indices(spectrum.shape[1:], np.float32))
     band = np.minimum(frequency / _BAND[0], 1) ** 2 * np.exp(-((frequency / _BAND[1]) ** 4))
     detail = _standardised(fft.idctn(spectrum * band, axes=(1, 2), norm="ortho"), _FLAT)

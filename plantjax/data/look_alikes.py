@@ -2,14 +2,14 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from plantjax.data import cache, series, ties
 from plantjax.data.index import Index, Sample
-from plantjax.data.likeness import NEAREST, Likeness
+from plantjax.data.likeness import NEAREST, Likeness, grey
 from plantjax.data.photos import Photo
 
 _COPY = 0.88  # The least correlation of a copy with its original.
@@ -35,10 +35,10 @@ class LookAlikes:
 def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], LookAlikes]:
     """The samples, each with the name of its set of copies or its block in `alike`."""
     samples = index.samples
-    likeness = Likeness(cache.thumbnails(photos))
+    likeness = Likeness(grey(cache.thumbnails(photos)))
     labels = [sample.target if index.kind == "label" else "" for sample in samples]
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    pairs, worst = _alike(likeness, samples)
+    pairs, worst = _alike(likeness, [s.sha256 for s in samples], [s.group for s in samples])
     limits = _copy_limits(likeness, pairs, counts[classes])
     # Within a crowd each photo counts for itself, or a slow series would be one chain of copies.
     originals = ties.components(pairs[np.isinf(limits[pairs[:, 0]])], len(samples))
@@ -71,14 +71,23 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], LookAlike
     return marked, LookAlikes(named(copies), found, named(np.vstack(neighbours)))
 
 
-def _alike(likeness: Likeness, samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
+def copies_among(thumbnails: np.ndarray) -> np.ndarray:
+    """int [P, 2]: the near-duplicates among grey thumbnails [N, S, S] with no names or labels."""
+    likeness, count = Likeness(thumbnails), len(thumbnails)
+    pairs, worst = _alike(likeness, [row.tobytes() for row in thumbnails], [""] * count)
+    return pairs[worst <= _copy_limits(likeness, pairs, np.full(count, count))[pairs[:, 0]]]
+
+
+def _alike(
+    likeness: Likeness, contents: Sequence[Hashable], own_groups: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
     """Pairs [P, 2] that are identical or correlate as copies do, and their `worst` [P]."""
-    first: dict[str, int] = {}
-    same = [(j, i) for i, s in enumerate(samples) if (j := first.setdefault(s.sha256, i)) != i]
+    first: dict[Hashable, int] = {}
+    same = [(j, i) for i, own in enumerate(contents) if (j := first.setdefault(own, i)) != i]
     found, worsts, rows = (
         [np.array(same, int).reshape(-1, 2)],
         [np.zeros(len(same))],
-        np.arange(len(samples)),
+        np.arange(len(contents)),
     )
     # With photos in a row as well, which show where a whole folder shares its background.
     in_a_row = series.lagged(rows, 1)
@@ -87,7 +96,7 @@ def _alike(likeness: Likeness, samples: Sequence[Sample]) -> tuple[np.ndarray, n
         pairs = np.unique(np.vstack([likeness.candidates(rows), extra]), axis=0)
         correlation, worst = likeness.match(pairs)
         # Seedlings can look alike too, so it takes more to join what the user has told apart.
-        groups = [{samples[i].group for i in pair} - {""} for pair in pairs.tolist()]
+        groups = [{own_groups[i] for i in pair} - {""} for pair in pairs.tolist()]
         is_apart = np.array([len(own) > 1 for own in groups], bool)
         is_alike = (correlation >= _COPY) & ~(is_apart & (worst > _EXACT))
         found.append(pairs[is_alike])
@@ -95,7 +104,7 @@ def _alike(likeness: Likeness, samples: Sequence[Sample]) -> tuple[np.ndarray, n
         # Many close copies fill one another's lists and hide the rest, so go on with one of each.
         if np.bincount(found[-1].ravel()).max(initial=0) < NEAREST:
             return np.vstack(found), np.concatenate(worsts)
-        sets = ties.components(np.vstack(found), len(samples))
+        sets = ties.components(np.vstack(found), len(contents))
         rows, extra = np.sort(np.unique(sets, return_index=True)[1]), extra[:0]
 
 
