@@ -22,6 +22,7 @@ _SLACK = 3  # The search may miss a photo unless it is this much nearer again th
 class Match(NamedTuple):
     correlation: np.ndarray  # [P]: of their detail, 1 for a copy.
     worst: np.ndarray  # [P]: their largest local difference, in standard deviations of the detail.
+    peak: np.ndarray  # [P]: `worst` over their RMS difference. It is high if they differ in a spot.
 
 
 def grey(thumbnails: np.ndarray) -> np.ndarray:
@@ -57,21 +58,29 @@ class Likeness:
 
     def match(self, pairs: np.ndarray) -> Match:
         """Of `pairs` [P, 2], each in the flip or turn that fits best."""
-        found = np.zeros((2, len(pairs)), np.float32)
+        found = np.zeros((3, len(pairs)), np.float32)
         for start in range(0, len(pairs), _CHUNK):
             first, second = pairs[start : start + _CHUNK].T
             correlations = self._correlations(first, second, turns=8)
             turned = np.stack(_turns(self._detail[second]))[
                 correlations.argmax(0), range(len(first))
             ]
-            worst = np.abs(self._detail[first].astype(np.int16) - turned).max(axis=(1, 2))
-            found[:, start : start + _CHUNK] = correlations.max(axis=0), worst / _STEPS
+            apart = np.abs(self._detail[first].astype(np.float32) - turned)
+            worst = apart.max(axis=(1, 2))
+            # Half a step of int8 is rounding.
+            usual = np.sqrt(np.einsum("pyx,pyx->p", apart, apart) / apart[0].size).clip(0.5)
+            found[:, start : start + _CHUNK] = correlations.max(0), worst / _STEPS, worst / usual
         return Match(*found)
 
     def as_they_lie(self, pairs: np.ndarray) -> np.ndarray:
         """The correlation [P] of `pairs` [P, 2], neither flipped nor turned."""
         chunks = np.split(pairs, range(_CHUNK, len(pairs), _CHUNK))
         return np.concatenate([self._correlations(*c.T)[0] for c in chunks])
+
+    def changes(self, pairs: np.ndarray) -> np.ndarray:
+        """float32 [P, S, S]: the squared difference in detail of `pairs` [P, 2] as they lie."""
+        first, second = self._detail[pairs.T].astype(np.float32)
+        return np.square((first - second) / _STEPS)
 
     def _correlations(self, first: np.ndarray, second: np.ndarray, turns: int = 1) -> np.ndarray:
         a, b = (self._texture[rows].astype(np.float32) for rows in (first, second))

@@ -1,6 +1,7 @@
 """Fixed-camera series: which photos are frames of one, in what order, and in which blocks."""
 
 import collections
+import math
 import re
 from collections.abc import Sequence
 
@@ -16,7 +17,8 @@ _BLOCKS_PER_CLASS = 40  # So that a tenth of the data is still several blocks.
 _SAMPLED_PAIRS = 200
 # Frames in a row differ by at most this share of what distant ones do. An order that was itself
 # made from likeness has to show more.
-_BY_NAME, _BY_LIKENESS = 0.8, 0.4
+_BY_NAME, _BY_LIKENESS = 0.7, 0.4
+_CHANCE = 0.45  # Over the root of the number of steps, what luck can take off that share.
 
 
 def is_block(name: str) -> bool:
@@ -47,34 +49,31 @@ def successions(likeness: Likeness, ranks: Sequence[np.ndarray]) -> np.ndarray:
     return pairs[likeness.as_they_lie(pairs) > NEXT_FRAME]
 
 
-def in_order(
+def by_name(
     likeness: Likeness,
     scene: np.ndarray,
-    links: np.ndarray,
     ranks: Sequence[np.ndarray],
     originals: np.ndarray,
     classes: np.ndarray,
 ) -> np.ndarray | None:
-    """The photos of a `scene` [F] in order of time, or None if they do not change by degrees.
+    """The photos of a `scene` [F] in the order of their names, if they change by degrees in it.
 
-    `links` [P, 2] join its photos. Copies share their number in `originals` [N].
+    Copies share their number in `originals` [N].
     """
-    if len(set(originals[scene])) < LEAST_FRAMES:
-        return None
-    orders = [(scene[np.argsort(own[scene])], _BY_NAME) for own in ranks]
-    orders.sort(key=lambda order: _difference(likeness, lagged(order[0], 1)))
-    for order, limit in (orders[0], (_by_likeness(scene, links), _BY_LIKENESS)):
-        distinct = order[np.sort(np.unique(originals[order], return_index=True)[1])]
+    orders = [scene[np.argsort(own[scene])] for own in ranks]
+    order = min(orders, key=lambda order: _difference(likeness, lagged(order, 1)))
+    return order if _is_gradual(likeness, order, originals, classes, _BY_NAME) else None
 
-        def apart(lag: int, distinct: np.ndarray = distinct) -> float:
-            pairs = lagged(distinct, lag)
-            # Or classes in a row, each of photos that are alike, would pass for a series.
-            return _difference(likeness, pairs[classes[pairs[:, 0]] == classes[pairs[:, 1]]])
 
-        far = max(apart(lag) for lag in (3, 8, *(len(distinct) // n for n in (2, 8, 32))))
-        if 0 < apart(1) < limit * far:
-            return order
-    return None
+def by_likeness(
+    likeness: Likeness, links: np.ndarray, originals: np.ndarray, classes: np.ndarray
+) -> np.ndarray | None:
+    """For names that say nothing of time: in the order that keeps `links` [P, 2] shortest."""
+    scene = np.unique(links)
+    ends = np.searchsorted(scene, links).T
+    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(scene),) * 2)
+    order = scene[csgraph.reverse_cuthill_mckee(graph.tocsr())]
+    return order if _is_gradual(likeness, order, originals, classes, _BY_LIKENESS) else None
 
 
 def block_length(photos: int) -> int:
@@ -117,8 +116,28 @@ def _difference(likeness: Likeness, pairs: np.ndarray) -> float:
     return float(np.mean(1 - likeness.match(sampled(pairs)).correlation)) if len(pairs) else 0
 
 
-def _by_likeness(scene: np.ndarray, links: np.ndarray) -> np.ndarray:
-    """For names that say nothing of time: the order that keeps linked photos closest."""
-    ends = np.searchsorted(scene, links).T
-    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(scene),) * 2)
-    return scene[csgraph.reverse_cuthill_mckee(graph.tocsr())]
+def _is_gradual(
+    likeness: Likeness, order: np.ndarray, originals: np.ndarray, classes: np.ndarray, limit: float
+) -> bool:
+    """Whether the subject stays from one photo to the next, and changes only over many.
+
+    Light that drifts over a rig also makes photos in a row more alike than distant ones. So each
+    place is weighted by how much it changes in one step: where objects are swapped, it changes as
+    much in one step as in many.
+    """
+    distinct = order[np.sort(np.unique(originals[order], return_index=True)[1])]
+    if len(distinct) < LEAST_FRAMES:
+        return False
+
+    def changes(lag: int) -> np.ndarray:
+        pairs = lagged(distinct, lag)
+        # Or classes in a row, each of photos that are alike, would pass for a series.
+        return likeness.changes(sampled(pairs[classes[pairs[:, 0]] == classes[pairs[:, 1]]]))
+
+    steps = changes(1)
+    far = [c for c in map(changes, (3, 8, *(len(distinct) // n for n in (2, 8, 32)))) if len(c)]
+    if not len(steps) or not far:
+        return False
+    weights = steps.mean(axis=0)
+    near, *distant = (float(np.vdot(own.mean(axis=0), weights)) for own in (steps, *far))
+    return 0 < near < (limit - _CHANCE / math.sqrt(len(steps))) * max(distant)
