@@ -25,8 +25,8 @@ class ActivationMap:
         self, source: decode.Source, long_sides: tuple[int, int]
     ) -> tuple[Image.Image, np.ndarray]:
         """The photo, scaled until its long side is within `long_sides`, and its `heat`."""
-        scales = self.preprocessing.scales
-        photo = decode.read(source, lambda *sides: long_sides[1] / max(sides) if scales else 1)
+        scales, reading = self.preprocessing.scales, self.preprocessing.reading
+        photo = decode.read(source, lambda *s: long_sides[1] / max(s) if scales else 1, reading)
         extent = np.array([photo.height, photo.width])
         scale = np.clip(extent.max(), *long_sides) / extent.max()
         height, width = np.maximum(extent * scale, 1).round().astype(int).tolist()

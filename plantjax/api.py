@@ -21,7 +21,9 @@ def train(config: ConfigLike, workdir: Location) -> dict[str, Any]:
     """Trains or resumes in `workdir`, and returns the contents of its result.json."""
     from plantjax import experiment  # Predicting starts sooner without it.
 
-    return experiment.run(values.resolve(_loaded(config)), RunFolder(workdir))
+    given = _loaded(config)
+    typed = values.changed_since_loading(given)
+    return experiment.run(values.resolve(given), RunFolder(workdir), typed=typed)
 
 
 def load(run: Location, config: ConfigLike | None = None) -> TrainedRun:

@@ -25,10 +25,9 @@ class Arrays:
         """By split."""
         if not self._plan.trains_on_features:
             return {split: self.pixels(split) for split in ("train", "val")}
-        features = Features(self._plan)
         return {
-            split: features.of(self._photos(split)) | {"targets": self._encoded(split)}
-            for split in ("train", "val")
+            split: {"inputs": inputs, "targets": self._encoded(split)}
+            for split, inputs in Features(self._plan).of_splits(self._data).items()
         }
 
     def pixels(self, split: str) -> cache.Arrays:

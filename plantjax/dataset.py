@@ -2,11 +2,24 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from plantjax.config.schema import Config, Data
-from plantjax.data import cache, files, groups, look_alikes, photos, sources
+from plantjax.data import (
+    cache,
+    files,
+    groups,
+    inferred_groups,
+    leaks,
+    look_alikes,
+    photos,
+    signatures,
+    sources,
+)
 from plantjax.data.ancestry import Ancestry
 from plantjax.data.index import FOLD, GAP, PARTS, SPLITS, Index, Request, Sample
 from plantjax.data.look_alikes import LookAlikes
@@ -16,10 +29,19 @@ from plantjax.data.masks.truth import Truth
 from plantjax.data.masks.values import Survey
 from plantjax.data.photos import Photo, UnreadablePhotos
 from plantjax.errors import UserError, listing
+from plantjax.preprocessing import Reading
 from plantjax.tasks import TASKS
 from plantjax.tasks.task import Problem
 
 _FACTS = {"sha256": "content", "target_sha256": "mask"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Decisions:
+    """What a run decided about its data when it began."""
+
+    reading: Reading
+    meaning: Meaning | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +51,10 @@ class Dataset:
     masks: Truth | None = None  # If they are the targets.
     trained: frozenset[str] = frozenset()  # Files that the run's ancestors have trained on,
     selected: frozenset[str] = frozenset()  # and contents on which they chose their epochs.
+    familiar: frozenset[str] = frozenset()  # Files that may be of groups that they trained on.
     look_alikes: LookAlikes = dataclasses.field(default_factory=LookAlikes)
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Each file's fault.
+    validates_as_given: bool = False  # Whether epochs are judged on leaked photos in any case.
 
     @property
     def samples(self) -> list[Sample]:
@@ -39,6 +63,14 @@ class Dataset:
     @property
     def paths(self) -> list[Path]:
         return [photo.path for photo in self.photos_of(self.samples)]
+
+    @property
+    def reading(self) -> Reading:
+        return next(iter(self.photos.values())).reading
+
+    @property
+    def validation_leaks(self) -> bool:
+        return any(sample.leak for sample in self.stored("val"))
 
     def part(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
@@ -49,11 +81,21 @@ class Dataset:
 
     def stored(self, name: str) -> list[Sample]:
         """The rows of a split's arrays. Training's are the same in every fold, which share them."""
-        names = (name, FOLD, GAP) if name == "train" else (name,)
-        return [sample for sample in self.samples if sample.split in names]
+        if name == "train":
+            return [sample for sample in self.samples if sample.split in (name, FOLD, GAP)]
+        return self.part(name) if self.validates_as_given else leaks.headline(self.part(name))
 
     def photos_of(self, samples: Sequence[Sample]) -> list[Photo]:
         return [self.photos[sample.file] for sample in samples]
+
+    def signatures(self) -> np.ndarray:
+        """uint8 [N, 32, 32], by which near-duplicates of the samples are known."""
+        return signatures.of(self.thumbnails())
+
+    def thumbnails(self) -> np.ndarray:
+        """uint8 [N, 32, 32, 3] of the samples, from the one cache entry of all that was read."""
+        rows = {file: row for row, file in enumerate(self.photos)}
+        return cache.thumbnails(list(self.photos.values()))[[rows[s.file] for s in self.samples]]
 
     def targets(self) -> dict[str, list[str]]:
         return {name: [sample.target for sample in self.part(name)] for name in self.parts}
@@ -81,8 +123,12 @@ class Dataset:
         facts = sorted((s.file, s.sha256, s.target_sha256 or s.target) for s in self.samples)
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
-    def changes_since(self, stored: Sequence[Sample]) -> list[str]:
-        before, after = ({s.file: vars(s) for s in samples} for samples in (stored, self.samples))
+    def changes_since(self, stored: Sequence[Sample], *, in_groups: bool = True) -> list[str]:
+        # What is inferred may differ between versions, and is no change to the data.
+        before, after = (
+            {s.file: vars(s) | {"group": "" if s.inferred else s.group} for s in samples}
+            for samples in (stored, self.samples)
+        )
         changes = [f"{file}: missing" for file in before if file not in after]
         for file, now in after.items():
             if not (was := before.get(file)):
@@ -93,7 +139,7 @@ class Dataset:
             ]
             changes += [
                 f"{file}: {fact} was {was[fact]!r}, is now {now[fact]!r}"
-                for fact in ("target", "group", "given_split")
+                for fact in ("target", "given_split", *["group"] * in_groups)
                 if was[fact] != now[fact]
             ]
         return changes
@@ -116,9 +162,26 @@ def read_index(config: Config, unreadable: Collection[Path] = ()) -> Index:
     )
 
 
-def hashed(index: Index, settings: Data, known: Meaning | None = None) -> Dataset:
-    """Any masks have the `known` meaning, or the one that they and the `settings` point to."""
-    found = photos.survey([index.root / sample.file for sample in index.samples])
+def grouped(index: Index, source: str, ancestry: Ancestry) -> Index:
+    """By `source`, which is data.groups; or else as an earlier run was, or as can be inferred."""
+    index = groups.assign(index, source)
+    return (
+        index
+        if source.lower() == groups.NONE
+        else inferred_groups.inferred(ancestry.grouped(index))
+    )
+
+
+def hashed(index: Index, settings: Data, decided: Decisions | None = None) -> Dataset:
+    """Read as a run has `decided`, or as the files and the `settings` point to."""
+    known = decided.meaning if decided else None
+    paths = [index.root / sample.file for sample in index.samples]
+    found = photos.survey(paths, decided.reading if decided else None)
+    if not decided and (bits := found[0].reading.bits):
+        index = index.noting(
+            f"The 16-bit photos use {bits} bits, and are read so in prediction too: "
+            f"{2**bits - 1:,} is white."
+        )
     pairs = list(zip(index.samples, found, strict=True))
     data = Dataset(index, {sample.file: photo for sample, photo in pairs})
     if not index.has_masks:
@@ -172,27 +235,49 @@ def readable(load: Callable[[Collection[Path]], Dataset], *, skip: bool, remedy:
 def with_look_alikes(data: Dataset, settings: Data) -> Dataset:
     if not settings.find_copies:
         return data
-    samples, found = look_alikes.find(data.index, data.photos_of(data.samples))
+    own = data.photos_of(data.samples)
+    samples, found = look_alikes.find(data.index, own)
+    if any(guessed_groups_across(samples)):
+        # A group hides its series. If that is a guess, frames on two sides must still be found.
+        plain = [dataclasses.replace(s, group="") if s.inferred else s for s in data.samples]
+        _, ungrouped = look_alikes.find(data.with_samples(plain).index, own)
+        found = dataclasses.replace(found, neighbours=ungrouped.neighbours)
     return dataclasses.replace(data, look_alikes=found).with_samples(samples)
 
 
-def read(config: Config, ancestry: Ancestry | None = None) -> Dataset:
-    """The data, not yet split."""
+def guessed_groups_across(samples: Sequence[Sample]) -> list[Sample]:
+    """Photos that the data holds out, though its training photos have their guessed group."""
+    guessed = [sample for sample in samples if sample.inferred and sample.group != sample.source]
+    trained = {sample.group.casefold() for sample in guessed if sample.given_split == "train"}
+    return [s for s in guessed if s.given_split != "train" and s.group.casefold() in trained]
+
+
+def with_ancestry(data: Dataset, ancestry: Ancestry, settings: Data) -> Dataset:
+    """Knowing which of its photos earlier runs have seen."""
+    copies: set[str] = set()
+    if settings.find_copies and len(ancestry.signatures):
+        are_copies = signatures.copies(ancestry.signatures, data.signatures())
+        copies = {sample.file for sample in itertools.compress(data.samples, are_copies)}
+    trained = ancestry.trained_files(data.index, copies)
+    familiar = ancestry.familiar_files(data.index) - trained
+    return dataclasses.replace(data, trained=trained, familiar=familiar, selected=ancestry.selected)
+
+
+def read(
+    config: Config, ancestry: Ancestry | None = None, decided: Decisions | None = None
+) -> Dataset:
+    """The data, not yet split. A run that has `decided` has its split, and seeks no copies."""
     ancestry, settings = ancestry or Ancestry(), config.data
 
     def load(unreadable: Collection[Path]) -> Dataset:
-        index = ancestry.grouped(groups.assign(read_index(config, unreadable), settings.groups))
+        index = grouped(read_index(config, unreadable), settings.groups, ancestry)
         # A photo of another class can tie a group to an ancestor.
-        return hashed(index if ancestry.ties else index.of_classes(settings.classes), settings)
+        index = index if ancestry.ties else index.of_classes(settings.classes)
+        return hashed(index, settings, decided)
 
     data = readable(load, skip=settings.skip_unreadable, remedy="--config.data.skip_unreadable")
-    data = with_look_alikes(data, settings)
-    return dataclasses.replace(
-        data,
-        index=data.index.of_classes(settings.classes),
-        trained=ancestry.trained_files(data.index),
-        selected=ancestry.selected,
-    )
+    data = with_ancestry(data if decided else with_look_alikes(data, settings), ancestry, settings)
+    return data.with_index(data.index.of_classes(settings.classes))
 
 
 class RememberingReader:
@@ -201,8 +286,8 @@ class RememberingReader:
     def __init__(self) -> None:
         self._last: tuple[object, Dataset] | None = None
 
-    def __call__(self, config: Config, ancestry: Ancestry) -> Dataset:
-        key = config.task, dataclasses.replace(config.data, fold=0), ancestry
+    def __call__(self, config: Config, ancestry: Ancestry, decided: Decisions | None) -> Dataset:
+        key = config.task, dataclasses.replace(config.data, fold=0), ancestry, decided
         if not self._last or self._last[0] != key:
-            self._last = key, read(config, ancestry)
+            self._last = key, read(config, ancestry, decided)
         return self._last[1]

@@ -8,6 +8,7 @@ from flax.traverse_util import flatten_dict
 
 from plantjax import console, devices, scoring
 from plantjax.config.schema import Train
+from plantjax.data.index import AS_GIVEN, PARTS
 from plantjax.errors import listing, require_extra
 from plantjax.history import History
 from plantjax.run_folder import RunFolder
@@ -26,17 +27,20 @@ def say_scores(result: Mapping[str, Any], mark: str = "") -> None:
     """From `scoring.results`."""
     for title, _, estimates in scoring.headlines(result):
         told = ", ".join(f"{name} {estimate.text()}" for name, estimate in estimates.items())
-        console.say(f"{title}: {told or 'no photo is left'}{mark}")
-    _say_subsets(list(result["subsets"].values())[-1])
+        console.say(f"{title}: {told}{mark}")
+    for remark in scoring.remarks(result):
+        console.say(remark)
+    split, _, is_leaking = scoring.main_score(result, PARTS[::-1])
+    _say_subsets(result["subsets"].get(split + AS_GIVEN * is_leaking, {}), is_leaking)
 
 
-def _say_subsets(subsets: Mapping[str, Mapping[str, float]]) -> None:
+def _say_subsets(subsets: Mapping[str, Mapping[str, float]], is_leaking: bool) -> None:
     lines = []
     for name, scores in subsets.items():
         metrics = {key: value for key, value in scores.items() if key != "images"}
         lines.append(f"{name} ({scores['images']:,} photos): {metrics_text(metrics)}")
     if lines:
-        console.say(f"By subset:{listing(lines)}")
+        console.say(f"By subset{' (leaking)' * is_leaking}:{listing(lines)}")
 
 
 @contextlib.contextmanager
@@ -62,8 +66,9 @@ def opened(folder: RunFolder, history: History, settings: Train) -> Iterator[Cal
             for part in ("train", "val")
         )
         best = " *" if history.best_epochs(1) == [epoch["epoch"]] else ""
+        name = scoring.title("val", is_leaking=history.validation_leaks)
         console.say(
-            f"epoch {epoch['epoch']}/{history.planned_epochs} | train {train} | val {val} | "
+            f"epoch {epoch['epoch']}/{history.planned_epochs} | train {train} | {name} {val} | "
             f"{epoch['images_per_second']:,.1f} images/s{best}"
         )
         if board:

@@ -1,8 +1,9 @@
 """One run, from config to run folder: read, plan, decode, train, score, report."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +23,21 @@ from plantjax import (
     report,
     scoring,
     solving,
+    split_notes,
     splitting,
     storage,
     trainer,
+    unused_keys,
 )
 from plantjax import origin as origins
 from plantjax import plan as planning
 from plantjax.arrays import Arrays
 from plantjax.config import values
 from plantjax.config.schema import Config
+from plantjax.data import groups
 from plantjax.data.ancestry import Ancestry
-from plantjax.dataset import Dataset
+from plantjax.data.index import AS_GIVEN
+from plantjax.dataset import Dataset, Decisions
 from plantjax.errors import Diverged, UserError, first_line, listing
 from plantjax.history import History, Stopwatch
 from plantjax.inference import Inference
@@ -40,19 +45,25 @@ from plantjax.naming import in_a_line
 from plantjax.origin import Origin
 from plantjax.plan import Plan
 from plantjax.run_folder import Manifest, RunFolder
+from plantjax.unused_keys import Effective
 
-Reader = Callable[[Config, Ancestry], Dataset]
+Reader = Callable[[Config, Ancestry, Decisions | None], Dataset]
 
 
-def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[str, Any]:
-    """Trains in `folder`, resumes there, or returns the result that it already holds."""
-    stored = _stored(config, folder, read)
+def run(
+    config: Config, folder: RunFolder, read: Reader = dataset.read, typed: Collection[str] = ()
+) -> dict[str, Any]:
+    """Trains in `folder`, resumes there, or returns the result that it already holds.
+
+    It says which of the keys that the user has `typed` have no effect.
+    """
+    config, stored = _stored(config, folder, read)
     if folder.result.exists():
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return _announced(folder)
     folder.refuse_if_diverged()
     try:
-        _train(config, folder, stored, read)
+        _train(config, folder, stored, read, typed)
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -64,33 +75,43 @@ def run(config: Config, folder: RunFolder, read: Reader = dataset.read) -> dict[
     return _announced(folder)
 
 
-def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> None:
+def check(config: Config, folder: RunFolder, read: Reader = dataset.read) -> Effective:
     """Raises what `run` would raise before it compiles, and writes nothing to `folder`."""
-    stored = _stored(config, folder, read)
-    if folder.result.exists():
-        return
+    config, stored = _stored(config, folder, read)
+    if stored and folder.split.exists():  # It may be training, so its checkpoints are left alone.
+        if not folder.result.exists():
+            _read_data(config, folder, folder.read_ancestry(stored), stored, read)
+        samples = folder.read_split()
+        photos = sum(sample.split == "train" for sample in samples)
+        epochs, _ = planning.count_epochs(stored.config, stored.chosen, photos)
+        as_given = dataclasses.replace(stored, config=values.replaced(config, stored.chosen))
+        return unused_keys.of_run(as_given, epochs, samples)
     first = None if stored else pipeline.config_to_train(config)
     if first:
         check(first, folder.segmenter(), read)
     origin = origins.read(config.model) if first else _origin(config, folder, stored)
-    plan, _ = _prepare(config, folder, origin, stored, read)
+    plan, data = _prepare(config, folder, origin, stored, read)
     network = plan.network
     plan.task.check_outputs(jax.eval_shape(network.infer, network.shapes, network.example()))
+    return unused_keys.of_run(manifests.of(plan, data), plan.epochs, data.samples)
 
 
-def _stored(config: Config, folder: RunFolder, read: Reader) -> Manifest | None:
-    """The manifest of the run that `folder` holds, if it is this config's run."""
+def _stored(config: Config, folder: RunFolder, read: Reader) -> tuple[Config, Manifest | None]:
+    """The config to go on with, and the manifest of the run in `folder` if it is that config's."""
     epoch_log.check_installed(config.train)
     stored = manifest_to_resume(config, folder)
+    config = stored.resumed_with(config) if stored else config
     if stored and folder.result.exists():
         # With its data gone or in the cache, the same command can only mean the same data.
         where = config.data.path or config.data.table or next(iter(config.data.folders), "")
         if os.path.exists(os.path.expanduser(where)) or config.data != stored.given_config.data:
-            _read_data(config, folder, folder.read_ancestry(stored), read)
-    return stored
+            _read_data(config, folder, folder.read_ancestry(stored), stored, read)
+    return config, stored
 
 
-def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Reader) -> None:
+def _train(
+    config: Config, folder: RunFolder, stored: Manifest | None, read: Reader, typed: Collection[str]
+) -> None:
     hardware.keep_freed_memory()
     hardware.start()
     if not stored and (first := pipeline.config_to_train(config)):
@@ -99,7 +120,8 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Rea
             f"Training the segmenter first, for {first.train.epochs} epochs. "
             "Change it with --config.segmenter.KEY=VALUE."
         )
-        run(first, folder.segmenter(), read)
+        own = [key.removeprefix("segmenter.") for key in typed if key.startswith("segmenter.")]
+        run(first, folder.segmenter(), read, own)
         console.say("Training the counter.")
     stopwatch = Stopwatch()
     with stopwatch.timing("prepare"), devices.together():
@@ -108,9 +130,9 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Rea
                 pass
         origin = _origin(config, folder, stored)
         plan, data = _prepare(config, folder, origin, stored, read)
-        _introduce(plan, data, folder)
+        _introduce(plan, data, folder, typed)
         steps = trainer.Trainer(plan, Arrays(plan, data).for_steps())
-    history = History(plan.config, plan.task, plan.epochs, stopwatch)
+    history = History(plan.config, plan.task, plan.epochs, stopwatch, data.validation_leaks)
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_leader():
@@ -129,7 +151,7 @@ def _train(config: Config, folder: RunFolder, stored: Manifest | None, read: Rea
 def _prepare(
     config: Config, folder: RunFolder, origin: Origin, stored: Manifest | None, read: Reader
 ) -> tuple[Plan, Dataset]:
-    data = _read_data(config, folder, origin.ancestry, read)
+    data = _read_data(config, folder, origin.ancestry, stored, read)
     return planning.make(
         config, data, hardware.start(), origin, stored.chosen if stored else None
     ), data
@@ -139,7 +161,9 @@ def manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
     if folder.is_vacant(but_for_segmenter=bool(config.model.segmenter)):
         return None
     stored = folder.read_manifest()
-    _refuse(folder, "recipe", values.recipe_changes(stored.given_config, config))
+    _refuse(
+        folder, "recipe", values.recipe_changes(stored.given_config, stored.resumed_with(config))
+    )
     return stored
 
 
@@ -158,21 +182,27 @@ def _origin(config: Config, folder: RunFolder, stored: Manifest | None) -> Origi
     )
 
 
-def _read_data(config: Config, folder: RunFolder, ancestry: Ancestry, read: Reader) -> Dataset:
-    data = read(config, ancestry)
+def _read_data(
+    config: Config, folder: RunFolder, ancestry: Ancestry, stored: Manifest | None, read: Reader
+) -> Dataset:
+    begun = stored if folder.split.exists() or folder.checkpoints.exists() else None
+    data = read(config, ancestry, begun.decisions if begun else None)
     given = os.path.expanduser(config.data.path)
-    is_folder = os.path.isdir(given) and not config.data.folders
+    is_folder = os.path.isdir(given) and not (config.data.folders or data.index.is_table)
     places = [Path(given)] if is_folder else data.index.places
     if any(folder.path.resolve().is_relative_to(place.resolve()) for place in places):
         raise UserError(
             f"The run folder {folder.name} lies inside the data, which plantjax never writes to. "
             "Pass a --workdir elsewhere."
         )
-    if not folder.split.exists() and not folder.checkpoints.exists():
+    if not begun:
         return splitting.split_anew(data, config.data)
     samples = folder.read_split()
-    _refuse(folder, "data", data.changes_since(samples))
-    return data.with_samples(samples)
+    # Format 1 read leaf maps otherwise, and its epochs so far were judged with any leaks.
+    is_first_format = begun.format_version == 1
+    in_groups = not (is_first_format and groups.is_leaf_map(data.index.groups))
+    _refuse(folder, "data", data.changes_since(samples, in_groups=in_groups))
+    return dataclasses.replace(data.with_samples(samples), validates_as_given=is_first_format)
 
 
 def _refuse(folder: RunFolder, what: str, changes: list[str]) -> None:
@@ -183,7 +213,7 @@ def _refuse(folder: RunFolder, what: str, changes: list[str]) -> None:
         )
 
 
-def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
+def _introduce(plan: Plan, data: Dataset, folder: RunFolder, typed: Collection[str]) -> None:
     parts = ", ".join(f"{count:,} {name}" for name, count in data.counts().items())
     console.say(
         f"{plan.devices}, {plan.precision} | {len(data.samples):,} "
@@ -192,7 +222,9 @@ def _introduce(plan: Plan, data: Dataset, folder: RunFolder) -> None:
     )
     if plan.task.classes:
         console.say(f"Classes: {in_a_line(plan.task.classes)}")
-    for note in (*splitting.notes(data), *plan.notes, f"Run folder: {folder.name}"):
+    unused = unused_keys.of_run(manifests.of(plan, data), plan.epochs, data.samples).unused
+    idle = (f"The override {key} has no effect: {unused[key]}." for key in typed if key in unused)
+    for note in (*split_notes.of(data), *plan.notes, *idle, f"Run folder: {folder.name}"):
         console.say(note)
 
 
@@ -209,6 +241,8 @@ def _start(folder: RunFolder, plan: Plan, data: Dataset, *, is_new: bool) -> Non
         folder.write_manifest(manifests.of(plan, data))
     if not folder.split.exists():
         folder.write_ancestry(plan.origin.ancestry, data.index.groups)
+        trained = data.with_samples(data.part("train"))
+        folder.write_signatures(trained.signatures(), plan.origin.ancestry.signatures)
         if data.skipped:
             csv_files.write(folder.skipped, ("file", "error"), data.skipped.items())
         folder.write_split(data.samples)
@@ -216,7 +250,12 @@ def _start(folder: RunFolder, plan: Plan, data: Dataset, *, is_new: bool) -> Non
 
 def _keep_best(folder: RunFolder, data: Dataset, history: History, error: Diverged) -> None:
     best = next(iter(history.best_epochs(1)), 0)
-    kept = {"best_epoch": best, "val": history.epochs[best - 1]["val"] if best else {}}
+    kept = {
+        "best_epoch": best,
+        "val" + AS_GIVEN * history.validation_leaks: history.epochs[best - 1]["val"]
+        if best
+        else {},
+    }
     if devices.is_leader():
         storage.write_json(
             folder.diverged, kept | {"message": str(error), "data_root": str(data.index.root)}
@@ -234,7 +273,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         }
     if not devices.is_leader():
         return
-    temperature = plan.task.fit_temperature(scored["val"].judged)
+    temperature = plan.task.fit_temperature(scored["val"].headline.judged)
     task = plan.task.at_temperature(temperature)
     rows = [row for part in scored.values() for row in part.rows(task)]
     csv_files.write_records(folder.predictions, list(rows[0]), rows)
@@ -247,6 +286,7 @@ def _finish(plan: Plan, data: Dataset, folder: RunFolder, history: History) -> N
         "test": {},
         **scoring.results(task, scored),
         "best_epoch": best_epoch,
+        "validation_leaks": history.validation_leaks,
         "epochs": len(history.epochs),
         "stopped_early": len(history.epochs) < plan.epochs,
         "temperature": temperature,
@@ -267,7 +307,8 @@ def _announced(folder: RunFolder) -> dict[str, Any]:
     mark = " (generated images)" if result["generated_data"] else ""
     if result.get("stopped_early"):
         console.say("Stopped early: validation no longer improved.")
-    console.say(f"Best epoch by validation: {result['best_epoch']} of {result['epochs']}")
+    leaking = " (leaking)" * result["validation_leaks"]
+    console.say(f"Best epoch by validation{leaking}: {result['best_epoch']} of {result['epochs']}")
     epoch_log.say_scores(result, mark)
     console.say(
         f"{result['images_per_second']:,.1f} images/s in training, "

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from plantjax import activation_maps, output_folder, outputs
+from plantjax import activation_maps, outputs
 from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
+from plantjax.output_folder import Output
 
 _LONG_SIDES = (512, 1280)  # The least that leaves a caption legible, and the most that is useful.
-SUFFIX = ".map.jpg"
+SUFFIX, TABLE = ".map.jpg", "explanations.csv"
 
 
 def drawn(
@@ -42,15 +43,15 @@ def _caption(picture: Image.Image, lines: Sequence[str]) -> None:
 
 
 def write(
-    folder: Path, columns: Sequence[str], explained: Iterable[outputs.Row], paths: Sequence[Path]
+    table: Output, columns: Sequence[str], explained: Iterable[outputs.Row], files: Sequence[Output]
 ) -> None:
     def saved() -> Iterator[outputs.Row]:
-        for row, path in zip(explained, paths, strict=True):
+        for row, file in zip(explained, files, strict=True):
             if "picture" in row:
-                row["picture"].save(path, quality=90, comment=b"")
-                row = {**row, "picture": path.relative_to(folder).as_posix()}
+                with file.writing() as path:
+                    row["picture"].save(path, quality=90, comment=b"")
+                row = {**row, "picture": Path(file.name).as_posix()}
             yield row
 
     header = ["file", "picture", "truth", *columns, "peak_x", "peak_y", "error"]
-    with output_folder.claimed(folder, ["explanations.csv"]) as (table,):
-        outputs.write_table(table, header, saved())
+    outputs.write_table(table, header, saved())

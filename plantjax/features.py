@@ -1,6 +1,7 @@
 """What a pretrained backbone makes of unaugmented photos: computed once, and kept in the cache."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -10,6 +11,7 @@ from plantjax import console, origin
 from plantjax.data import cache
 from plantjax.data.order import InOrder
 from plantjax.data.photos import Photo
+from plantjax.dataset import Dataset
 from plantjax.plan import Plan
 
 
@@ -38,9 +40,16 @@ class Features:
     def _compiled(self) -> jax.stages.Compiled:
         return self._program.compile()
 
-    def of(self, photos: Sequence[Photo]) -> cache.Arrays:
-        """The head's `inputs`, float32 [N, ...]."""
+    def of_splits(self, data: Dataset) -> dict[str, np.ndarray]:
+        """The head's inputs for the rows of train and val, each float32 [N, ...]."""
+        photos = {split: data.photos_of(data.stored(split)) for split in ("train", "val")}
+        row = self._program.out_info
+        each = 3 * self._preprocessing.image_size**2 + math.prod(row.shape[1:]) * row.dtype.itemsize
+        # Training comes first, so that a disk too small for all is found before any decoding.
+        room = each * sum(map(len, photos.values()))
+        return {"train": self._of(photos["train"], room), "val": self._of(photos["val"], 0)}
 
+    def _of(self, photos: Sequence[Photo], room: int) -> np.ndarray:
         def fill(features: np.ndarray) -> None:
             images = cache.centre_views(photos, self._preprocessing)["images"]
             order = InOrder(len(photos), self._batch_size)
@@ -52,4 +61,4 @@ class Features:
                     bar.advance(len(rows))
 
         row, settings = self._program.out_info, (self._identity, self._preprocessing)
-        return {"inputs": cache.array(photos, row.shape[1:], row.dtype, settings, fill)}
+        return cache.array(photos, row.shape[1:], row.dtype, settings, fill, room)

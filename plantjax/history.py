@@ -44,6 +44,7 @@ class History:
     task: Task
     planned_epochs: int
     stopwatch: Stopwatch
+    validation_leaks: bool = False
     epochs: list[Epoch] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -52,7 +52,7 @@ class Inference:
         self._preprocessing, self._devices = model.preprocessing, devices
         # A run's own scoring pads its batches, so that val and test share one program.
         self._fills_batches = bool(epoch)
-        self._weights = devices.replicate(model.weights)
+        model.weights = self._weights = devices.replicate(model.weights)  # Frees the host's copy.
         self._forward, self._prepare = (
             {
                 kind: step.jit(
@@ -153,7 +153,9 @@ class Inference:
         problems = {}
         for row, i in enumerate(range(own.start, min(own.stop, len(photos)))):
             try:
-                photo = decode.read(photos[i], self._preprocessing.scale)
+                photo = decode.read(
+                    photos[i], self._preprocessing.scale, self._preprocessing.reading
+                )
                 images[row] = self._preprocessing.views(photo, kind)
             except decode.UnreadablePhoto as error:
                 problems[i] = error

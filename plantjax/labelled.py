@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from plantjax import console, dataset
+from plantjax import console, dataset, split_notes
 from plantjax.config.schema import Config
-from plantjax.data import groups, sources
+from plantjax.data import conflicts, groups, sources
 from plantjax.data.index import Index
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError, listing
@@ -20,7 +20,9 @@ def as_stored(folder: RunFolder, manifest: Manifest, root: Path | None = None) -
     """All the run's photos, where they were or under `root`. They need not be there."""
     root = root or Path(folder.read_outcome()["data_root"])
     listed = [root / name for name in manifest.data.get("folders", ())]
-    return Index(root, folder.read_split(), folders=listed, has_masks=bool(manifest.mask_meaning))
+    samples = folder.read_split()
+    columns = {"file": [s.file for s in samples]} if manifest.data.get("table") else {}
+    return Index(root, samples, columns, folders=listed, has_masks=bool(manifest.mask_meaning))
 
 
 def own(
@@ -44,7 +46,7 @@ def own(
             "Say where the data is now with --data DIR"
             + (f" --split {split}." if split != "train" else ".")
         )
-    found = dataset.hashed(index, config.data, manifest.mask_meaning)
+    found = dataset.hashed(index, config.data, manifest.decisions)
     if changes := found.changes_since(samples):
         raise UserError(f"These are not the photos that the run was scored on:{listing(changes)}")
     return found
@@ -65,10 +67,15 @@ def unseen(folder: RunFolder, manifest: Manifest, data: Location, skip_unreadabl
     if known := manifest.mask_meaning:
         known = dataclasses.replace(known, orientation="auto")
     settings = dataclasses.replace(config.data, mask_orientation="auto")
+    decided = dataclasses.replace(
+        manifest.decisions, meaning=known if known and known.other is None else None
+    )
+    # The run's own groups come with its ancestry.
+    source = groups.NONE if config.data.groups.lower() == groups.NONE else ""
 
     def load(unreadable: Collection[Path]) -> Dataset:
-        index = ancestry.grouped(groups.assign(_read(config, data, unreadable), ""))
-        return dataset.hashed(index, settings, known if known and known.other is None else None)
+        index = dataset.grouped(_read(config, data, unreadable), source, ancestry)
+        return dataset.hashed(index, settings, decided)
 
     found = dataset.readable(load, skip=skip_unreadable, remedy="--skip-unreadable")
     if found.masks and found.masks.meaning.classes != tuple(manifest.classes):
@@ -76,25 +83,29 @@ def unseen(folder: RunFolder, manifest: Manifest, data: Location, skip_unreadabl
             f"The masks in {os.fspath(data)} have other classes than the run's:"
             f"{listing(manifest.classes)}"
         )
-    found = dataset.with_look_alikes(found, config.data)
-    index, trained = found.index, ancestry.trained_files(found.index)
+    found = dataset.with_ancestry(dataset.with_look_alikes(found, settings), ancestry, settings)
+    index = found.index
     if index.kind == "label" and (config.data.classes or config.data.folders):
         index = index.of_classes({s.target for s in index.samples} & set(manifest.classes))
-    for note in index.notes:
+    conflicting = set().union(*conflicts.find(index, found.photos, found.look_alikes.copies))
+    for note in (*index.notes, *split_notes.on_conflicts(list(conflicting))):
         console.say(note)
+    index = index.where(lambda sample: sample not in conflicting)
     if any(sample.given_split == "test" for sample in index.samples):
         console.say(f"Taking the test split of {os.fspath(data)}.")
         index = index.where(lambda sample: sample.given_split == "test")
 
-    left = index.where(lambda sample: sample.file not in trained)
+    left = index.where(lambda sample: sample.file not in found.trained)
     who = "the run or one that it builds on" if manifest.has_ancestors else "the run"
-    reason = f"{who} was trained on them or on their group"
+    reason = f"{who} was trained on them, on copies or on their group"
     if not left.samples:
         raise UserError(f"No photo in {os.fspath(data)} can be scored: {reason}. Give others.")
     if count := len(index.samples) - len(left.samples):
         console.say(f"Left out {count:,} photos: {reason}.")
     if count := sum(sample.sha256 in ancestry.selected for sample in left.samples):
         console.say(f"{count:,} of the photos are those on which {who} chose its best epoch.")
+    for note in split_notes.on_familiar(sum(s.file in found.familiar for s in left.samples)):
+        console.say(note)
     return found.with_index(left)
 
 

@@ -157,6 +157,7 @@ class _Loop:
                 "val": val,
                 "images_per_second": round(images_per_second, 2),
             }
+            | ({"validation_leaks": True} if history.validation_leaks else {})
         )
         with history.stopwatch.timing("checkpoint"):
             self._writer.hold_best(epoch, self._state.weights, self._best_epochs())

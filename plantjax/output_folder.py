@@ -1,17 +1,20 @@
-"""A folder of files made from photos, which never overwrites or mixes with the user's own."""
+"""The files that commands write. None replaces what the user has made or edited."""
 
 import collections
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+import uuid
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from plantjax import storage
 from plantjax.errors import UserError
 
-_RECORD = ".plantjax.json"  # By name, the hash of what plantjax wrote; empty while it is writing.
+_RECORD = ".plantjax.json"  # The name and hash of each file that plantjax wrote in its folder.
+_ENTRY = re.compile(rb'("(?:[^"\\\n]|\\.)*"): "([0-9a-f]{64})"')
 
 
 def mirrored(photos: Sequence[Path], places: Sequence[Path], suffix: str) -> list[str]:
@@ -29,42 +32,80 @@ def mirrored(photos: Sequence[Path], places: Sequence[Path], suffix: str) -> lis
     ]
 
 
-@contextlib.contextmanager
-def claimed(folder: Path, names: Sequence[str], data: Sequence[Path] = ()) -> Iterator[list[Path]]:
-    """Paths for `names` in `folder`, to be written within. None may lie in a folder of `data`."""
-    if folder.is_file():
-        raise UserError(f"{folder} is a file. Give the name of a folder.")
-    paths, written = {name: folder / name for name in names}, _read(folder)
-    parents = {parent.resolve() for parent in {path.parent for path in paths.values()}}
+@dataclasses.dataclass(frozen=True)
+class Output:
+    folder: Path
+    name: str
+    written: Collection[str]  # The hashes of all that plantjax has written under this name.
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.name
+
+    def check(self) -> None:
+        if self.path.is_dir():
+            raise UserError(f"{self.path} is a folder. Give the name of a file.")
+        if (
+            self.path.exists()
+            and self.path.stat().st_size
+            and _hashed(self.path) not in self.written
+        ):
+            raise UserError(
+                f"{self.path} holds something else, perhaps your edits: plantjax did not write it "
+                "as it is now. Rename or delete it, or choose another place."
+            )
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Path]:
+        """A scratch file, which takes the output's place once it is complete."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = self.path.with_name(f".{uuid.uuid4().hex}{self.path.suffix}")
+        try:
+            yield scratch
+            self.check()  # It may have been edited during a long job.
+            if (hashed := _hashed(scratch)) not in self.written:
+                # Appended, and first, so that neither a kill nor a second job loses an entry.
+                with (self.folder / _RECORD).open("a") as record:
+                    record.write(json.dumps({self.name: hashed}) + "\n")
+            scratch.replace(self.path)
+        except OSError as error:
+            if scratch.name in str(error.filename or scratch):
+                error.filename = str(self.path)
+            raise
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def claim(folder: Path, names: Sequence[str], data: Sequence[Path] = ()) -> list[Output]:
+    """Checks now that `names` may be written in `folder`. None may lie in a folder of `data`."""
+    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
+        raise UserError(f"{file} is a file, so nothing can be written inside it.")
+    written = _read(folder)
+    outputs = [Output(folder, name, written[name]) for name in names]
+    parents = {parent.resolve() for parent in {output.path.parent for output in outputs}}
     for place in {place.resolve() for place in data if place.is_dir()}:
         if any(parent.is_relative_to(place) for parent in parents):
             raise UserError(
                 f"Files for {folder} would go into {place}, where they would be taken for your "
                 "data. Give a folder elsewhere."
             )
-    for name, path in paths.items():
-        if path.exists() and written.get(name) not in ("", _hashed(path)):
-            raise UserError(
-                f"{path} exists, and plantjax did not write it as it is now. "
-                "Rename or delete it, or choose another place."
-            )
-    storage.write_json(folder / _RECORD, written | dict.fromkeys(names, ""))
-    for parent in parents:
-        parent.mkdir(parents=True, exist_ok=True)
-    try:
-        yield [paths[name] for name in names]
-    finally:
-        others = {name: found for name, found in _read(folder).items() if name not in paths}
-        own = {name: _hashed(path) for name, path in paths.items() if path.exists()}
-        storage.write_json(folder / _RECORD, others | own)
+    for output in outputs:
+        output.check()
+    return outputs
 
 
-def _read(folder: Path) -> dict[str, str]:
-    try:
-        return dict(json.loads((folder / _RECORD).read_bytes()))
-    except (FileNotFoundError, ValueError):
-        return {}  # So nothing there counts as ours.
+def claim_file(path: Path) -> Output:
+    return claim(path.parent, [path.name or "."])[0]
+
+
+def _read(folder: Path) -> collections.defaultdict[str, set[str]]:
+    written = collections.defaultdict(set)
+    with contextlib.suppress(FileNotFoundError):
+        for name, hashed in _ENTRY.findall((folder / _RECORD).read_bytes()):
+            written[json.loads(name)].add(hashed.decode())
+    return written
 
 
 def _hashed(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax import architecture, devices, sizing
+from plantjax import architecture, devices, sizing, unused_keys
 from plantjax.augment import Augmenter
 from plantjax.config import values
 from plantjax.config.schema import Config
@@ -53,7 +53,7 @@ class Plan:
     @property
     def takes_steps(self) -> bool:
         """Whether any epoch is of gradient steps."""
-        return self.epochs > self.config.train.solve_head
+        return unused_keys.takes_steps(self.config, self.epochs)
 
 
 def make(
@@ -85,7 +85,11 @@ def make(
 
     data, batch_size = config.data, config.train.batch_size
     preprocessing = Preprocessing(
-        data.image_size, data.view_fraction, *origin.normalisation, _fit(config, task)
+        data.image_size,
+        data.view_fraction,
+        *origin.normalisation,
+        _fit(config, task),
+        dataset.reading,
     )
     augmenter = Augmenter(config.augment, preprocessing, task.keeps_whole_photo)
     on_features = network.is_backbone_frozen and not augmenter.is_on and not config.model.segmenter
@@ -109,14 +113,10 @@ def make(
     if on_features:
         features = jax.eval_shape(network.condensed, network.shapes, network.example())
         train_bytes = val_bytes = features.size * features.dtype.itemsize
-    data_bytes = len(stored) * train_bytes + len(dataset.part("val")) * val_bytes
+    data_bytes = len(stored) * train_bytes + len(dataset.stored("val")) * val_bytes
     augment_on, resident = _data_path(config, platform, data_bytes)
 
-    steps = math.ceil(len(dataset.part("train")) / batch_size)
-    effort = 1 if "train.epochs" in sizes else config.train.effort
-    asked = max(round(config.train.epochs * effort), 1)
-    epochs = max(asked, math.ceil(config.train.least_steps * config.train.effort / steps))
-    cause = "train.least_steps" if epochs > asked else "train.effort"
+    epochs, cause = count_epochs(config, sizes, len(dataset.part("train")))
     longer = epochs != config.train.epochs and f"Training for {epochs} epochs, by {cause}."
     frozen = network.parameter_count() - network.trained_count()
     placement = (
@@ -162,6 +162,14 @@ def make(
         decoded_bytes=data_bytes,
         notes=notes,
     )
+
+
+def count_epochs(config: Config, chosen: Collection[str], photos: int) -> tuple[int, str]:
+    """For that many training photos, with the key that makes them other than train.epochs."""
+    train = config.train
+    asked = max(round(train.epochs * (1 if "train.epochs" in chosen else train.effort)), 1)
+    least = math.ceil(train.least_steps * train.effort / math.ceil(photos / train.batch_size))
+    return max(asked, least), "train.least_steps" if least > asked else "train.effort"
 
 
 def _check_solvable(config: Config, task: Task) -> None:

@@ -50,12 +50,32 @@ VIEWS = {
 
 
 @dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a file's pixels become 8-bit RGB. A run stores it, and reads so ever after."""
+
+    bits: int = 0  # In use in the data set's 16-bit photos; 0 if it has none.
+    ignores_hot_pixels: bool = True  # If not, each photo's brightest pixel decides its range.
+    on_black: bool = True  # If not, alpha is dropped.
+    to_srgb: bool = True  # If not, only CMYK's colour profile is applied.
+
+    def in_words(self) -> str:
+        steps = ["convert it to sRGB" if self.to_srgb else "make it RGB"]
+        steps += ["composite it on black"] * self.on_black
+        deep = f"map 16-bit values from 0 to {2**self.bits - 1} onto 0 to 255"
+        return ", ".join([deep] * bool(self.bits) + steps)
+
+
+DEFAULT_READING = Reading()
+
+
+@dataclasses.dataclass(frozen=True)
 class Preprocessing:
     image_size: int
     view_fraction: float  # Of the photo's short side, where the fit is "crop".
     mean: tuple[float, ...] = NORMALISATIONS["imagenet"].mean
     std: tuple[float, ...] = NORMALISATIONS["imagenet"].std
     fit: str = "crop"
+    reading: Reading = DEFAULT_READING
 
     @property
     def scales(self) -> bool:
@@ -90,7 +110,8 @@ class Preprocessing:
             "crop_or_pad": f"take its centre {size} unscaled, with black beyond the photo",
         }
         resizing = ", bilinear and antialiased" * self.scales
-        return f"Turn the photo upright by its EXIF tag, make it RGB, {rule[self.fit]}{resizing}."
+        steps = f"{self.reading.in_words()}, {rule[self.fit]}{resizing}"
+        return f"Turn the photo upright by its EXIF tag, {steps}."
 
     def views(self, photo: Image.Image, kind: str) -> np.ndarray:
         """The views named `kind` of an RGB photo: uint8 [V, S, S, 3]."""

@@ -1,7 +1,9 @@
 """A run's best weights in their network: from a photo's views to its one output."""
 
+import copy
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +51,11 @@ class Restored:
                 f"The model {name!r} computes something else than when {folder.name} was trained. "
                 "Pass its config file as it was then."
             )
+
+    def with_kernels(self, kernels: Kernels) -> Self:
+        restored = copy.copy(self)
+        restored.network = self.network.with_kernels(kernels)
+        return restored
 
     @property
     def gains_by_preparing(self) -> bool:
@@ -116,8 +123,9 @@ class Restored:
         shape = self.network.example().shape
         inputs = _pattern(math.prod(shape)).reshape(shape).astype(np.float32)
         options = dict(self.network.kernels.compiler_options)
+        weights = jax.device_get(self.weights)  # Other processes that share them may have left.
         with jax.default_matmul_precision("highest"):
-            outputs = jax.jit(self.network.infer, compiler_options=options)(self.weights, inputs)
+            outputs = jax.jit(self.network.infer, compiler_options=options)(weights, inputs)
         flat = np.nan_to_num(np.ravel(outputs))
         mixtures = (_pattern(len(flat), phase) for phase in range(_SIGNATURE_VALUES))
         return [float(mixture @ flat) / math.sqrt(len(flat)) for mixture in mixtures]

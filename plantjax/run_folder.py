@@ -6,24 +6,27 @@ import hashlib
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
-from plantjax import csv_files, storage
+from plantjax import csv_files, migrations, storage
 from plantjax.config import values
 from plantjax.config.schema import Config
-from plantjax.data.ancestry import Ancestry, Grouping
+from plantjax.data.ancestry import NO_SIGNATURES, Ancestry, Grouping
 from plantjax.data.index import Sample
 from plantjax.data.masks.meaning import Meaning
+from plantjax.dataset import Decisions
 from plantjax.errors import Diverged, UserError
-from plantjax.preprocessing import Preprocessing
+from plantjax.preprocessing import Preprocessing, Reading
 from plantjax.tasks import TASKS
 from plantjax.tasks.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SPLIT_COLUMNS = (
     "file",
     "split",
@@ -35,8 +38,10 @@ _SPLIT_COLUMNS = (
     "target_sha256",
     "alike",
     "leak",
+    "source",
+    "inferred",
 )
-_TIES = ("group", "content")
+_TIES = ("group", "content", "source", "guess")
 _SEGMENTER = "segmenter"
 _LOCK = ".lock"
 
@@ -48,18 +53,27 @@ class Manifest:
     config: Config
     classes: Sequence[str]
     preprocessing: Preprocessing
-    data: dict[str, Any]  # root, fingerprint, images per split, generated, folders, groups, masks.
+    data: dict[str, Any]  # root, fingerprint, images per split, generated, table, folders, masks.
     devices: dict[str, Any]
     versions: dict[str, str]
     pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)  # name, sha256, is_run.
     segmenter: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its weights' sha256.
     task: dict[str, Any] = dataclasses.field(default_factory=dict)  # What it is rebuilt from.
     chosen: dict[str, int] = dataclasses.field(default_factory=dict)  # Keys that were left at 0.
+    format_version: int = FORMAT_VERSION  # That in which the run began.
 
     @property
     def given_config(self) -> Config:
         """As it was before anything was `chosen`."""
         return values.replaced(self.config, dict.fromkeys(self.chosen, 0))
+
+    def resumed_with(self, config: Config) -> Config:
+        """`config`, as this run took it. In format 1, no key gave way to one that was typed."""
+        if self.format_version > 1:
+            return config
+        stored, now = values.flat(self.config), values.flat(config)
+        yielded = (item for keys in values.GIVES_WAY.values() for item in keys.items())
+        return values.replaced(config, {key: stored[key] for key, v in yielded if now[key] == v})
 
     def rebuilt_task(self) -> Task:
         return TASKS[self.config.task](self.classes, **self.task)
@@ -68,6 +82,10 @@ class Manifest:
     def mask_meaning(self) -> Meaning | None:
         stored = self.data.get("masks")
         return stored and Meaning(**stored | {"classes": tuple(stored["classes"])})
+
+    @property
+    def decisions(self) -> Decisions:
+        return Decisions(self.preprocessing.reading, self.mask_meaning)
 
     @property
     def has_ancestors(self) -> bool:
@@ -81,6 +99,7 @@ class RunFolder:
         self.manifest = self.path / "config.json"
         self.split = self.path / "split.csv"
         self.ancestry = self.path / "ancestry.json"
+        self.signatures = self.path / "signatures.npz"
         self.groups = self.path / "groups"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
@@ -121,19 +140,20 @@ class RunFolder:
             yield
 
     def write_manifest(self, manifest: Manifest) -> None:
-        versioned = {"format_version": FORMAT_VERSION} | dataclasses.asdict(manifest)
-        storage.write_json(self.manifest, versioned)
+        storage.write_json(self.manifest, dataclasses.asdict(manifest))
 
     def read_manifest(self) -> Manifest:
         try:
             stored = json.loads(self.manifest.read_bytes())
-            if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            if (version := stored["format_version"]) > FORMAT_VERSION:
                 raise UserError(
                     f"{self.name} has format {version}, and this plantjax reads up to "
                     f"{FORMAT_VERSION}. Upgrade plantjax."
                 )
+            stored = migrations.manifest(stored)
             stored["config"] = values.restore(stored["config"])
-            stored["preprocessing"] = Preprocessing(**stored["preprocessing"])
+            reading = Reading(**stored["preprocessing"].pop("reading"))
+            stored["preprocessing"] = Preprocessing(**stored["preprocessing"], reading=reading)
             return Manifest(**stored)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
@@ -165,6 +185,18 @@ class RunFolder:
         if any(stored.values()):
             storage.write_json(self.ancestry, stored)
 
+    def write_signatures(self, own: np.ndarray, ancestors: np.ndarray) -> None:
+        """Of the photos that this run trains on, and that earlier ones did: uint8 [N, 32, 32]."""
+        with storage.replacing(self.signatures) as file:
+            np.savez(file.buffer, own=own, ancestors=ancestors)
+
+    def _read_signatures(self, whose: str) -> np.ndarray:
+        try:
+            with np.load(self.signatures, allow_pickle=False) as stored:
+                return stored[whose]
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise _damaged(self.signatures) from error
+
     def _kept(self, original: Path) -> str:
         name = f"{hashlib.sha256(original.read_bytes()).hexdigest()[:16]}{original.suffix}"
         self.groups.mkdir(exist_ok=True)
@@ -178,19 +210,26 @@ class RunFolder:
         try:
             stored = json.loads(self.ancestry.read_bytes())
             return Ancestry(
-                frozenset((kind, name) for kind in _TIES for name in stored[kind]),
+                frozenset((kind, name) for kind in _TIES for name in stored.get(kind, ())),
                 frozenset(stored["selected"]),
                 tuple(
                     Grouping(source, copy and str(self.groups / Path(copy).name))
                     for source, copy in stored["groupings"]
                 ),
+                self._read_signatures("ancestors") if self.signatures.exists() else NO_SIGNATURES,
             )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(self.ancestry) from error
 
     def read_trained_on(self, manifest: Manifest) -> Ancestry:
         """What this run and those before it trained on."""
-        return self.read_ancestry(manifest) | Ancestry.of_run(self.read_split())
+        samples = self.read_split()
+        if manifest.format_version > 1 or self.signatures.exists():
+            own = self._read_signatures("own")
+        else:
+            trained = [sample for sample in samples if sample.split == "train"]
+            own = migrations.signatures_of(trained, Path(self.read_outcome()["data_root"]))
+        return self.read_ancestry(manifest) | Ancestry.of_run(samples, own)
 
     def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
         with storage.replacing(self.metrics) as file:
@@ -206,7 +245,7 @@ class RunFolder:
         self.refuse_if_diverged()
         if not self.result.exists():
             raise UserError(f"{self.name} has not finished. Run its command again to resume it.")
-        return _read_json(self.result)
+        return migrations.result(_read_json(self.result))
 
     def read_outcome(self) -> dict[str, Any]:
         """The result, or of a diverged run its `best_epoch`, `val` and `data_root`."""

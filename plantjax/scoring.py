@@ -1,14 +1,15 @@
 """Scores a model on labelled photos."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from plantjax import uncertainty
-from plantjax.data import decode, ties
-from plantjax.data.index import PARTS, Sample
+from plantjax.data import decode, leaks, ties
+from plantjax.data.index import AS_GIVEN, PARTS, Sample
 from plantjax.dataset import Dataset
 from plantjax.errors import Diverged, UserError
 from plantjax.inference import Answers
@@ -22,6 +23,30 @@ class Scored:
     samples: Sequence[Sample]
     judged: Sequence[Judged]
     metrics: Metrics
+    clean: "Scored | None" = None  # Without the photos that leak, if some do and enough are left.
+
+    @classmethod
+    def of(cls, task: Task, samples: Sequence[Sample], judged: Sequence[Judged]) -> "Scored":
+        clean, kept = None, leaks.headline(samples)
+        if len(kept) < len(samples):
+            clean = cls.of(
+                task, kept, [j for s, j in zip(samples, judged, strict=True) if not s.leak]
+            )
+        return cls(samples, judged, task.final_metrics(judged), clean)
+
+    @property
+    def headline(self) -> "Scored":
+        return self.clean or self
+
+    @property
+    def leaks(self) -> bool:
+        return any(sample.leak for sample in self.samples)
+
+    @property
+    def reported_metrics(self) -> Metrics:
+        """The headline's. If those leak, their names say so."""
+        ending = AS_GIVEN * self.headline.leaks
+        return {name + ending: value for name, value in self.headline.metrics.items()}
 
     def by_subset(self, task: Task) -> dict[str, Metrics]:
         """With each one's number of `images`. Empty unless there are several."""
@@ -47,17 +72,6 @@ class Scored:
             for name, score in resampled(task, list(self.rows(task)), groups).items()
         }
 
-    def without_leaks(self, task: Task) -> dict[str, Any] | None:
-        """The `images` that do not leak, with any `metrics` and `intervals`. None if none leaks."""
-        kept = [i for i, sample in enumerate(self.samples) if not sample.leak]
-        if len(kept) == len(self.samples):
-            return None
-        if not kept:
-            return {"images": 0}
-        judged = [self.judged[i] for i in kept]
-        rest = Scored([self.samples[i] for i in kept], judged, task.final_metrics(judged))
-        return {"images": len(kept), "metrics": rest.metrics, "intervals": rest.intervals(task)}
-
 
 def resampled(task: Task, rows: Rows, groups: np.ndarray) -> dict[str, Score]:
     """By metric, from rows of predictions.csv and their groups: int [N]."""
@@ -66,29 +80,57 @@ def resampled(task: Task, rows: Rows, groups: np.ndarray) -> dict[str, Score]:
 
 def results(task: Task, scored: Mapping[str, Scored]) -> dict[str, Any]:
     """For result.json, from the scores by split."""
-    cleaned = {name: part.without_leaks(task) for name, part in scored.items()}
-    return {name: part.metrics for name, part in scored.items()} | {
-        "images": {name: len(part.samples) for name, part in scored.items()},
-        "intervals": {name: part.intervals(task) for name, part in scored.items()},
-        "without_leaks": {name: own for name, own in cleaned.items() if own},
-        "subsets": {name: part.by_subset(task) for name, part in scored.items()},
+    parts = {}
+    for name, part in scored.items():
+        if not part.headline.leaks:
+            parts[name] = part.headline
+        if part.leaks:
+            parts[name + AS_GIVEN] = part
+    return {name: part.metrics for name, part in parts.items()} | {
+        "images": {name: len(part.samples) for name, part in parts.items()},
+        "intervals": {name: part.intervals(task) for name, part in parts.items()},
+        "subsets": {name: part.by_subset(task) for name, part in parts.items()},
+        "remarks": {name: task.remarks(part.judged) for name, part in parts.items()},
     }
+
+
+def title(split: str, *, is_leaking: bool) -> str:
+    return f"{split} as given (leaking)" if is_leaking else split
 
 
 def headlines(result: Mapping[str, Any]) -> Iterator[tuple[str, int, dict[str, Estimate]]]:
     """From `results`: for each line of scores its title, its images and its metrics."""
-
-    def estimates(metrics: Metrics, intervals: Mapping[str, Any]) -> dict[str, Estimate]:
-        return {
-            name: Estimate(v, intervals[name] and tuple(intervals[name]))
-            for name, v in metrics.items()
+    for name, key in _keys(result):
+        intervals = result["intervals"][key]
+        estimates = {
+            metric: Estimate(value, intervals[metric] and tuple(intervals[metric]))
+            for metric, value in result[key].items()
         }
+        yield name, result["images"][key], estimates
 
-    for name in filter(result["images"].get, PARTS):
-        yield name, result["images"][name], estimates(result[name], result["intervals"][name])
-        if clean := result["without_leaks"].get(name):
-            found = estimates(clean.get("metrics", {}), clean.get("intervals", {}))
-            yield f"{name} without leaks", clean["images"], found
+
+def remarks(result: Mapping[str, Any]) -> Iterator[str]:
+    """From `results`: a sentence for each split of which the task has counted something."""
+    for name, key in _keys(result):
+        counts = result.get("remarks", {}).get(key, {})
+        if any(counts.values()):
+            told = (f"{count:,} {what.replace('_', ' ')}" for what, count in counts.items())
+            yield f"Of {result['images'][key]:,} images in {name}: {', '.join(told)}."
+
+
+def main_score(
+    result: Mapping[str, Any], splits: Sequence[str] = ("test", "val")
+) -> tuple[str, Metrics, bool]:
+    """Of the first of `splits` that has a score: its name, its metrics and whether they leak."""
+    keys = ((split, split + ending) for split in splits for ending in ("", AS_GIVEN))
+    return next((split, result[key], key != split) for split, key in keys if result.get(key))
+
+
+def _keys(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The title and key of each score."""
+    for split, ending in itertools.product(PARTS, ("", AS_GIVEN)):
+        if result["images"].get(split + ending):
+            yield title(split, is_leaking=bool(ending)), split + ending
 
 
 class Answering(Protocol):
@@ -116,4 +158,4 @@ def score(inference: Answering, data: Dataset, samples: Sequence[Sample], split:
                 "optim.learning_rate."
             )
         judged.append(task.judge(task.at_size(answer.output, photo.size), target))
-    return Scored(samples, judged, task.final_metrics(judged))
+    return Scored.of(task, samples, judged)

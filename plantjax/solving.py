@@ -22,17 +22,14 @@ class Solved(NamedTuple):
 
 
 def solve(plan: Plan, data: Dataset) -> Solved:
-    backbone, task = Features(plan), plan.task
-    train, val = (backbone.of(data.photos_of(data.stored(s)))["inputs"] for s in ("train", "val"))
-    train = train[plan.train_rows]
+    features, task = Features(plan).of_splits(data), plan.task
+    train, val = features["train"][plan.train_rows], features["val"]
     mean, variance = train.mean(axis=0), train.var(axis=0)
     # A feature that hardly varies in training must not weigh heavily when it does later.
     variance += 0.01 * np.median(variance)
     examples = [
-        Examples(
-            (own - mean) / np.sqrt(variance + EPSILON), task.encode(plan.problem.targets[name])
-        )
-        for name, own in (("train", train), ("val", val))
+        Examples((own - mean) / np.sqrt(variance + EPSILON), task.encode([s.target for s in rows]))
+        for rows, own in ((data.part("train"), train), (data.stored("val"), val))
     ]
     is_peak = np.arange(len(mean)) % MOMENTS == MOMENTS - 1
     kernel, bias = task.solve_head(plan.problem, examples[0], examples[1], is_peak)

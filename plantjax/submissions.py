@@ -25,7 +25,8 @@ def write(
     if task.submits_by_directory:
         _write_by_directory(path, sheets, rows, [*chosen.places, *data])
     else:
-        csv_files.write(path, task.submission_columns, rows)
+        with output_folder.claim_file(path).writing() as scratch:
+            csv_files.write(scratch, task.submission_columns, rows)
     console.say(f"Wrote a submission of {len(photos):,} photos to {path}.")
 
 
@@ -43,9 +44,10 @@ def _write_by_directory(
     if folder.suffix.lower() == ".csv":
         raise UserError("This submission has a file for each directory. Give --out a folder.")
     names = list(dict.fromkeys(sheets))
-    with output_folder.claimed(folder, [f"{name}.csv" for name in names], data) as paths:
-        by_sheet = collections.defaultdict(list)
-        for sheet, (name, *cells) in zip(sheets, rows, strict=True):
-            by_sheet[sheet].append([name, *(f" {cell}" for cell in cells)])
-        for name, path in zip(names, paths, strict=True):
+    files = output_folder.claim(folder, [f"{name}.csv" for name in names], data)
+    by_sheet = collections.defaultdict(list)
+    for sheet, (name, *cells) in zip(sheets, rows, strict=True):
+        by_sheet[sheet].append([name, *(f" {cell}" for cell in cells)])
+    for name, file in zip(names, files, strict=True):
+        with file.writing() as path:
             csv_files.write(path, None, by_sheet[name])

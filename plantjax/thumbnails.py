@@ -10,7 +10,7 @@ from plantjax import activation_maps
 from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
 from plantjax.exhibits import CLASS_COLOURS
-from plantjax.preprocessing import IGNORED
+from plantjax.preprocessing import IGNORED, Reading
 
 SIDE = 224
 
@@ -26,16 +26,16 @@ def embedded(photo: Image.Image, side: int = SIDE) -> str:
     return data_uri("image/jpeg", jpeg.getvalue())
 
 
-def of(source: decode.Source, side: int = SIDE) -> str:
-    return embedded(decode.with_short_side(source, side), side)
+def of(source: decode.Source, reading: Reading, side: int = SIDE) -> str:
+    return embedded(decode.with_short_side(source, side, reading), side)
 
 
 def with_map(
-    source: decode.Source, activations: ActivationMap | None, side: int = SIDE
+    source: decode.Source, reading: Reading, activations: ActivationMap | None, side: int = SIDE
 ) -> list[str]:
     """The photo, and beside it any activation map."""
     if not activations:
-        return [of(source, side)]
+        return [of(source, reading, side)]
     photo, heat = activations.on(source, (side, side))
     return [embedded(photo, side), embedded(activation_maps.overlay(photo, heat), side)]
 

@@ -44,7 +44,7 @@ class _Tiles(Sequence[Any]):
 
 def mask(inference: Inference, source: decode.Source, side: int) -> np.ndarray:
     """uint8 [H, W]. Beyond one batch, memory holds only the photo and this."""
-    photo = decode.read(source, lambda *_: 1)
+    photo = decode.read(source, lambda *_: 1, inference.model.preprocessing.reading)
     photo.load()
     spans = list(itertools.product(_spans(photo.height, side), _spans(photo.width, side)))
     whole = np.zeros((photo.height, photo.width), np.uint8)

@@ -61,7 +61,7 @@ class TrainedRun:
         self._inference = Inference(self.folder, Devices(jax.local_devices()[:1]), kernels)
         self._manifest, self.task = self._inference.model.manifest, self._inference.task
         self.config, self.result = self._manifest.config, self.folder.read_outcome()
-        self.has_maps = self._inference.has_maps
+        self.has_maps, self.reading = self._inference.has_maps, self._manifest.preprocessing.reading
         segmenter = self._inference.segmenter
         self._tasks: list[Task] = [self.task, *([segmenter.task] if segmenter else [])]
         if self.folder.diverged.exists():
@@ -111,11 +111,13 @@ class TrainedRun:
             )
         return self._rows(photos, self._explained)
 
-    def activation_maps(self, photos: Photos) -> Iterator[ActivationMap | None]:
-        """Not yet drawn. None for a photo that cannot be read, or unless the run `has_maps`."""
-        chosen = self.select(photos)
-        for answer in self._inference.answers(chosen.sources, chosen.split, with_maps=True):
-            yield answer.activations if isinstance(answer, Answer) else None
+    def with_maps(self, chosen: Selection) -> Iterator[tuple[Prediction, ActivationMap | None]]:
+        """Each prediction with its activation map, not yet drawn, if it has a map and no mask."""
+        is_mapped = self.has_maps and not self.mask_classes
+        answers = self._inference.answers(chosen.sources, chosen.split, with_maps=is_mapped)
+        for name, source, answer in zip(chosen.names, chosen.sources, answers, strict=True):
+            row = cast(Prediction, {"file": name} | self._decoded(source, answer))
+            yield row, answer.activations if isinstance(answer, Answer) else None
 
     def select(self, photos: Photos) -> Selection:
         has_masks = self.task.target_kind != "label"
@@ -135,9 +137,10 @@ class TrainedRun:
     ) -> Metrics:
         """Scores the run's own `split` (test by default), or labelled photos given as `data`.
 
-        With both, `data` is a copy of the run's data.
+        With both, `data` is a copy of the run's data. Photos that leak are left out. If that leaves
+        under ten, all count, and the name of each metric ends in `_as_given`.
         """
-        return self.score(data, split, skip_unreadable=skip_unreadable).metrics
+        return self.score(data, split, skip_unreadable=skip_unreadable).reported_metrics
 
     def score(
         self,
@@ -163,10 +166,11 @@ class TrainedRun:
         one_view: bool = False,
     ) -> dict[str, "Figures"]:
         """Writes an ONNX file. `int8` needs the run's photos: where they were, or in `data`."""
-        from plantjax.export import writing  # An optional extra.
+        from plantjax.export import program, writing  # An optional extra.
 
-        out = Path(path).expanduser()
-        return writing.write(self.folder, out, int8=int8, data=data, one_view=one_view)
+        segmenter = self._inference.segmenter.model if self._inference.segmenter else None
+        whole = program.Program(self._inference.model, segmenter, one_view=one_view)
+        return writing.write(self.folder, whole, Path(path).expanduser(), int8=int8, data=data)
 
     def _rows(
         self, photos: Photos, answer: Callable[[Selection], Iterable[Fields]]

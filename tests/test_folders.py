@@ -14,7 +14,7 @@ from support import (
 )
 
 import plantjax
-from plantjax import UserError, cli, splitting
+from plantjax import UserError, cli, split_notes
 
 PHOTOS = [f"{name}/{i}.jpg" for name in ("rust", "scab, late") for i in range(10)]
 
@@ -57,7 +57,7 @@ def test_doubtful_folders_and_splits_draw_a_note(tmp_path):
     assert "one level down" in read_data(tmp_path / "deep").index.notes[0]
     root = write_photos(tmp_path / "data", [f"train/{p}" for p in PHOTOS] + ["val/rust/a.jpg"])
     shutil.copytree(root / "val", root / "test")
-    notes = " ".join(splitting.notes(read_data(root)))
+    notes = " ".join(split_notes.of(read_data(root)))
     assert "No val photo is of: scab, late" in notes
     assert "it leaks: 1 of 1 test photos" in notes
 

@@ -7,10 +7,11 @@ import pickle
 import shutil
 
 import pytest
+from PIL import Image
 from support import FORMAT_1, contents, read_json, run_cli
 
 import plantjax
-from plantjax import checkpoints, storage
+from plantjax import checkpoints, migrations, storage
 
 EXPECTED = read_json(FORMAT_1 / "expected.json")
 
@@ -56,3 +57,38 @@ def test_using_a_run_executes_nothing_from_it(tmp_path, monkeypatch):
     with pytest.raises(plantjax.UserError, match="TFDS's own"):
         plantjax.load(run).evaluate()
     assert not mark.exists()
+
+
+def test_an_unfinished_run_resumes_to_the_scores_that_the_first_release_gave(tmp_path):
+    """Its data has alpha, leaks, a plant column and a photo with two labels, and its typed epochs
+    were raised by train.least_steps: today a new run would treat each of those otherwise."""
+    root = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "copy")
+    split = (root / "run/split.csv").read_bytes()
+    keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
+    command = "--config", root / "config.py", *keys, "--workdir", root / "run"
+    run_cli(*command)
+    result = read_json(root / "run/result.json")
+    released = migrations.result(read_json(root / "released_result.json"))
+    assert (root / "run/split.csv").read_bytes() == split
+    for key in ("epochs", "best_epoch", "validation_leaks", "images"):
+        assert result[key] == released[key]
+    for key in ("val", "val_as_given", "test", "test_as_given"):
+        assert result[key] == pytest.approx(released[key], rel=1e-3)
+    assert (result["epochs"], result["images"]["test"]) == (4, 12)
+
+    shutil.copy(root / "released_result.json", root / "run/result.json")
+    run_cli(*command)
+    assert plantjax.load(root / "run").result["test"] == released["test"]
+
+
+def test_copies_of_its_training_photos_are_found_while_those_are_in_place(
+    leaves, finished, tmp_path
+):
+    run = shutil.copytree(finished, tmp_path / "run")
+    (run / "signatures.npz").unlink()
+    storage.write_json(run / "config.json", read_json(run / "config.json") | {"format_version": 1})
+    for path in leaves.glob("*/*.jpg"):
+        (tmp_path / "again" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        with Image.open(path) as photo:
+            photo.save(tmp_path / "again" / path.parent.name / path.name, quality=70)
+    assert len(plantjax.load(run).score(tmp_path / "again").samples) == 24

@@ -1,14 +1,13 @@
 import collections
 import itertools
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from support import read_csv, read_data, read_json, run_cli, run_tiny, write_series
+from support import read_data, write_series
 
 import copies
-from plantjax import splitting
+from plantjax import split_notes
 from plantjax.data import rosettes
 
 
@@ -58,7 +57,7 @@ def test_a_series_is_split_in_blocks_with_gaps(tmp_path, name, number, folds):
     assert closest_across(data, number) == 3
     assert data.counts()["val"] == data.counts()["test"] == 16
     assert not any(sample.leak for sample in data.samples)
-    assert "160 photos are frames of 2 fixed-camera series" in splitting.notes(data)[-1]
+    assert "160 photos are frames of 2 fixed-camera series" in split_notes.of(data)[-1]
 
 
 def test_interleaved_cameras_are_told_apart_and_an_unused_column_is_named(tmp_path):
@@ -68,10 +67,10 @@ def test_interleaved_cameras_are_told_apart_and_an_unused_column_is_named(tmp_pa
         write_series([tmp_path / name for name in names], pot)
         rows += [f"{name},{t // 12},{t % 4},P{pot}\n" for t, name in enumerate(names)]
     (tmp_path / "labels.csv").write_text("file,count,shift,plant\n" + "".join(rows))
-    data = read_data(tmp_path, {"task": "count"})
+    data = read_data(tmp_path, {"task": "count", "data.groups": "none"})
     assert closest_across(data, lambda f: (f[-5], int(f[3:-9]))) == 3
-    assert "data.groups, perhaps to the column plant or shift." in splitting.notes(data)[-1]
-    grouped = read_data(tmp_path, {"task": "count", "data.groups": "plant"})
+    assert "data.groups, perhaps to the column plant or shift." in split_notes.of(data)[-1]
+    grouped = read_data(tmp_path, {"task": "count"})
     assert grouped.counts() == {"train": 60, "val": 60, "test": 60}
 
 
@@ -107,29 +106,16 @@ def test_blank_photos_are_not_alike(tmp_path):
     assert not any(sample.alike for sample in read_data(tmp_path).samples)
 
 
-def test_a_leaky_split_is_announced_and_also_scored_without_the_leaks(tmp_path, capsys):
-    data, rng = tmp_path / "data", np.random.default_rng(0)
-    trained = scenes(data / "train", 24)
-    scenes(data / "val", 6, start=24)
-    scenes(data / "test", 6, start=30)
-    for i, path in enumerate(trained[:4]):
-        copies.write_copy(rng, path, data / "test" / path.parent.name / f"leak{i}.jpg", "turned")
-    result = run_tiny(data, tmp_path / "run")
-    said = capsys.readouterr().out
-    assert said.index("4 of 10 test photos") < said.index("epoch 1/") < said.index("test without")
-    rows = [row for row in read_csv(tmp_path / "run/predictions.csv") if row["split"] == "test"]
-    hits = [row["truth"] == row["label"] for row in rows if "leak" not in row["file"]]
-    assert result["without_leaks"].keys() == {"test"}
-    assert result["without_leaks"]["test"]["images"] == len(hits) == 6
-    assert result["without_leaks"]["test"]["metrics"]["accuracy"] == pytest.approx(np.mean(hits))
-    assert "test without leaks" in (tmp_path / "run/report.html").read_text()
-
-    shutil.copytree(data, tmp_path / "moved")
-    run_cli(
-        "evaluate", tmp_path / "run", "--data", tmp_path / "moved", "--out", tmp_path / "m.json"
-    )
-    assert "Left out 4 photos" in capsys.readouterr().out
-    assert read_json(tmp_path / "m.json")["accuracy"] == pytest.approx(np.mean(hits))
+def test_turned_copies_in_a_given_split_are_leaks(tmp_path):
+    rng = np.random.default_rng(0)
+    trained = scenes(tmp_path / "train", 24)
+    scenes(tmp_path / "test", 6, start=30)
+    planted = [f"test/{path.parent.name}/leak{i}.jpg" for i, path in enumerate(trained[:4])]
+    for path, name in zip(trained, planted, strict=False):
+        copies.write_copy(rng, path, tmp_path / name, "turned")
+    data = read_data(tmp_path)
+    assert {s.file: s.leak for s in data.samples if s.leak} == dict.fromkeys(planted, "copy")
+    assert "4 of 10 test photos" in split_notes.of(data)[-1]
 
 
 def test_a_slow_series_is_not_one_chain_of_copies(tmp_path):

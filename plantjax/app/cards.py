@@ -1,39 +1,52 @@
 """Predictions as HTML, with a card for each photo."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
-from plantjax import pages, thumbnails
+from plantjax import pages, scoring, thumbnails
+from plantjax.activation_maps import ActivationMap
 from plantjax.data import decode
 from plantjax.exhibits import CLASS_COLOURS
-from plantjax.preprocessing import resized_mask
+from plantjax.preprocessing import Reading
 from plantjax.trained import Prediction, TrainedRun
 
 _SIDE = 480
 
 
+@dataclasses.dataclass
+class Card:
+    """What is kept of a photo's prediction. Its pictures are drawn when they are first shown."""
+
+    row: Prediction
+    activations: ActivationMap | None
+    mask: np.ndarray | None  # Reduced: a phone photo's takes 12 MB.
+    pictures: list[str] | None = None
+
+    @classmethod
+    def of(cls, row: Prediction, activations: ActivationMap | None) -> "Card":
+        if (mask := row.pop("mask", None)) is not None:
+            reduced = Image.fromarray(mask)
+            reduced.thumbnail((_SIDE, _SIDE), Image.Resampling.NEAREST, None)
+            mask = np.asarray(reduced)
+        return cls(row, activations, mask)
+
+    def draw(self, source: bytes, reading: Reading) -> None:
+        """The photo, and beside it its mask or its activation map."""
+        if self.pictures or "error" in self.row:
+            return
+        if self.mask is None:
+            self.pictures = thumbnails.with_map(source, reading, self.activations, _SIDE)
+            return
+        photo = decode.with_short_side(source, _SIDE, reading).resize(self.mask.shape[::-1])
+        overlay = thumbnails.coloured(photo, self.mask)
+        self.pictures = [thumbnails.embedded(picture, _SIDE) for picture in (photo, overlay)]
+
+
 def about(run: TrainedRun) -> str:
-    return pages.render("app/about.html", run=run)
-
-
-def pictures(run: TrainedRun, photos: Sequence[bytes]) -> Iterator[list[str]]:
-    """For each readable photo: itself, and beside it its mask or its activation map."""
-    if run.has_maps and not run.mask_classes:
-        for photo, activations in zip(photos, run.activation_maps(photos), strict=True):
-            yield thumbnails.with_map(photo, activations, _SIDE)
-    elif run.mask_classes:
-        for photo, row in zip(photos, run.stream(photos), strict=True):
-            yield _with_mask(photo, row["mask"])
-    else:
-        yield from (thumbnails.with_map(photo, None, _SIDE) for photo in photos)
-
-
-def _with_mask(source: bytes, mask: np.ndarray) -> list[str]:
-    photo = decode.with_short_side(source, _SIDE)
-    photo.thumbnail((_SIDE, _SIDE))
-    overlay = thumbnails.coloured(photo, resized_mask(mask, (photo.height, photo.width)))
-    return [thumbnails.embedded(picture, _SIDE) for picture in (photo, overlay)]
+    return pages.render("app/about.html", run=run, score=scoring.main_score(run.result))
 
 
 def grid(

@@ -1,6 +1,5 @@
 """The page's controls. Names go only through `cards`: Streamlit's own texts are Markdown."""
 
-import dataclasses
 import io
 import math
 from collections.abc import Sequence
@@ -10,17 +9,12 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from plantjax import csv_files, outputs
 from plantjax.app import cards
+from plantjax.data.decode import NamedBytes
 from plantjax.selection import Selection
 from plantjax.trained import Prediction, TrainedRun
 
 RUNS: dict[str, TrainedRun] = {}  # By name.
 _CARDS_PER_PAGE = 12
-
-
-@dataclasses.dataclass
-class _Result:
-    row: Prediction
-    pictures: list[str] | None = None  # Drawn when they are first shown.
 
 
 def show() -> None:
@@ -46,25 +40,24 @@ def show() -> None:
             st.number_input(f"Page, of {pages}", 1, pages, key="page", width=160)
     shown = list(zip(uploads, results, strict=True))
     shown = shown[(page - 1) * _CARDS_PER_PAGE : page * _CARDS_PER_PAGE]
-    missing = [pair for pair in shown if pair[1].pictures is None and "error" not in pair[1].row]
-    drawn = cards.pictures(run, [upload.getvalue() for upload, _ in missing])
-    for (_, result), pictures in zip(missing, drawn, strict=True):
-        result.pictures = pictures
+    for upload, card in shown:
+        card.draw(upload.getvalue(), run.reading)
     st.html(cards.grid(run, rows, [(one.row, one.pictures) for _, one in shown if one.pictures]))
 
 
-def _results(name: str, uploads: Sequence[UploadedFile]) -> list[_Result]:
+def _results(name: str, uploads: Sequence[UploadedFile]) -> list[cards.Card]:
     """Each photo is predicted once for each run, and forgotten when it is removed."""
     ids, earlier = {upload.file_id for upload in uploads}, st.session_state.get("results", {})
     known = st.session_state["results"] = {
         key: one for key, one in earlier.items() if key[1] in ids
     }
     new = [upload for upload in uploads if (name, upload.file_id) not in known]
-    chosen = Selection([u.name for u in new], [u.getvalue() for u in new], places=[])
+    chosen = Selection(
+        [u.name for u in new], [NamedBytes(u.getvalue(), u.name) for u in new], places=[]
+    )
     bar = st.empty()
-    for done, (upload, row) in enumerate(zip(new, RUNS[name].stream(chosen), strict=True), 1):
-        row.pop("mask", None)  # A phone photo's takes 12 MB.
-        known[name, upload.file_id] = _Result(row)
+    for done, (upload, answer) in enumerate(zip(new, RUNS[name].with_maps(chosen), strict=True), 1):
+        known[name, upload.file_id] = cards.Card.of(*answer)
         bar.progress(done / len(new), f"{done:,} of {len(new):,} photos")
     bar.empty()
     return [known[name, upload.file_id] for upload in uploads]

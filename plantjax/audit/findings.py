@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from plantjax import dataset, splitting
+from plantjax import dataset, split_notes, splitting
 from plantjax.audit import probe
 from plantjax.config.schema import Config
-from plantjax.data import cache, ties
-from plantjax.data.index import PARTS, SPLITS, Sample
+from plantjax.data import ties
+from plantjax.data.index import CONFLICT, PARTS, SPLITS, Sample
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError
 from plantjax.naming import naturally_sorted
@@ -46,7 +46,7 @@ def of(data: Dataset) -> Findings:
     names = naturally_sorted({name for name, _ in tally})
     background = None
     if data.index.kind == "label":
-        background = probe.background(samples, cache.thumbnails(data.photos_of(samples)))
+        background = probe.background(samples, data.thumbnails())
     return {
         "root": str(data.index.root),
         "images": len(samples),
@@ -65,7 +65,7 @@ def of(data: Dataset) -> Findings:
         "series": [{"files": list(own.files), "gap": own.gap} for own in data.look_alikes.series],
         "leaks": [{"file": s.file, "split": s.split, "cause": s.leak} for s in samples if s.leak],
         "background_probe": background,
-        "notes": splitting.notes(data),
+        "notes": split_notes.of(data),
     }
 
 
@@ -76,6 +76,7 @@ def group_rows(samples: Sequence[Sample]) -> Iterator[tuple[str, str]]:
         # Named by content: a later run takes a group of the same name for the same plant.
         names = (
             sorted(s.group for s in own),
+            sorted(s.source for s in own),
             sorted(s.alike for s in own),
             [f"photo {own[0].sha256[:16]}"],
         )
@@ -114,9 +115,13 @@ def _duplicates(data: Dataset) -> Iterator[Findings]:
                 "splits": [sample.split for sample in own],
                 "labels": [sample.target for sample in own] if has_labels else [],
                 "identical": len({sample.sha256 for sample in own}) == 1,
-                "across_splits": len({s.split for s in own if s.split in PARTS}) > 1,
+                "across_splits": len({_side(sample) for sample in own} & set(PARTS)) > 1,
                 "conflicting_labels": has_labels and len({sample.target for sample in own}) > 1,
             }
+
+
+def _side(sample: Sample) -> str:
+    return sample.given_split if sample.split == CONFLICT else sample.split
 
 
 def _gravity(found: Findings) -> tuple[int, int]:

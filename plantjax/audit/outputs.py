@@ -18,12 +18,15 @@ _SHOWN = {"sets": 60, "photos": 8, "series": 12, "rows": 200}  # The page's limi
 
 def write(config: Config, folder: Path) -> Findings:
     data = findings.read(config)
-    with output_folder.claimed(folder, _FILES, data.index.places) as (page, listing, groups):
-        found = findings.of(data)
-        storage.write_json(listing, found)
-        csv_files.write(groups, ("file", "group"), findings.group_rows(data.samples))
+    page, listing, groups = output_folder.claim(folder, _FILES, data.index.places)
+    found = findings.of(data)
+    with listing.writing() as path:
+        storage.write_json(path, found)
+    with groups.writing() as path:
+        csv_files.write(path, ("file", "group"), findings.group_rows(data.samples))
+    with page.writing() as path:
         pages.write(
-            page,
+            path,
             "audit.html",
             name=data.index.root.name,
             found=found,
@@ -35,11 +38,11 @@ def write(config: Config, folder: Path) -> Findings:
                 files[i]
                 for i in np.unique(np.linspace(0, len(files) - 1, _SHOWN["photos"], dtype=int))
             ],
-            thumbnail=lambda file: thumbnails.of(data.photos[file].path, _THUMBNAIL),
+            thumbnail=lambda file: thumbnails.of(data.photos[file].path, data.reading, _THUMBNAIL),
         )
     for line in (*found["notes"], *verdicts(found)):
         console.say(line)
-    console.say(f"Audit: {page}. To keep these groups, add --config.data.groups={groups}")
+    console.say(f"Audit: {page.path}. To keep these groups, add --config.data.groups={groups.path}")
     return found
 
 

@@ -2,15 +2,14 @@
 
 import argparse
 
-from plantjax import api, epoch_log, scoring, storage
-from plantjax.commands import photos
+from plantjax import api, epoch_log, output_folder, scoring, storage
 
 
 def run(args: argparse.Namespace) -> None:
     trained = api.load(args.run, args.config)
-    if args.out:
-        photos.check_replaceable(args.out, trained)
+    out = output_folder.claim_file(args.out) if args.out else None
     scored = trained.score(args.data, args.split, skip_unreadable=args.skip_unreadable)
     epoch_log.say_scores(scoring.results(trained.task, {args.split or "test": scored}))
-    if args.out:
-        storage.write_json(args.out, scored.metrics)
+    if out:
+        with out.writing() as path:
+            storage.write_json(path, scored.reported_metrics)

@@ -2,12 +2,13 @@
 
 import argparse
 
-from plantjax import explanations
+from plantjax import explanations, output_folder
 from plantjax.commands import photos
 
 
 def run(args: argparse.Namespace) -> None:
     trained, chosen = photos.chosen(args)
     rows = trained.explain(chosen)
-    with photos.claimed(args.out, explanations.SUFFIX, trained, chosen) as paths:
-        explanations.write(args.out, trained.columns, rows, paths)
+    pictures = photos.claim(args.out, explanations.SUFFIX, trained, chosen)
+    table = output_folder.claim_file(args.out / explanations.TABLE)
+    explanations.write(table, trained.columns, rows, pictures)

@@ -1,7 +1,6 @@
 """Writes a row for each photo, and any masks, growth curves or submission."""
 
 import argparse
-import contextlib
 from collections.abc import Iterable
 
 from plantjax import console, growth, output_folder, outputs, submissions
@@ -14,24 +13,21 @@ def run(args: argparse.Namespace) -> None:
     rows: Iterable[outputs.Row] = trained.stream(chosen, tile=args.tile)
     if args.masks and not trained.mask_classes:
         raise UserError("--masks needs a segmenter's run, or a counter's that has a segmenter.")
-    if not (args.submission and trained.task.submits_by_directory):
-        photos.check_replaceable(args.out, trained, chosen.columns)
-    curves = None
-    if growth.MEASURES.keys() & trained.columns and not args.submission:
+    if args.masks:
+        masks = photos.claim(args.masks, ".png", trained, chosen)
+        rows = outputs.with_masks_saved(rows, masks, len(trained.mask_classes))
+    if args.submission:
+        submissions.write(args.out, trained.task, chosen, rows, trained.data_places)
+        return
+    table, curves = output_folder.claim_file(args.out), None
+    if growth.MEASURES.keys() & trained.columns:
         curves = growth.curves(chosen.columns, trained.columns, args.plant_column, args.time_column)
-    with contextlib.ExitStack() as claims:
-        if args.masks:
-            paths = claims.enter_context(photos.claimed(args.masks, ".png", trained, chosen))
-            rows = outputs.with_masks_saved(rows, paths, len(trained.mask_classes))
-        if curves:
-            name = f"{args.out.stem}-growth.svg"
-            (plot,) = claims.enter_context(output_folder.claimed(args.out.parent, [name]))
-            rows = curves.watching(rows)
-        if args.submission:
-            submissions.write(args.out, trained.task, chosen, rows, trained.data_places)
-        else:
-            header = outputs.header(trained.columns, chosen.columns, with_masks=bool(args.masks))
-            outputs.write_table(args.out, header, rows)
-        if curves and curves.points:
-            curves.save(plot)
-            console.say(f"Drew growth curves in {plot}.")
+    if curves:
+        plot = output_folder.claim_file(args.out.with_name(f"{args.out.stem}-growth.svg"))
+        rows = curves.watching(rows)
+    header = outputs.header(trained.columns, chosen.columns, with_masks=bool(args.masks))
+    outputs.write_table(table, header, rows)
+    if curves and curves.points:
+        with plot.writing() as path:
+            curves.save(path)
+        console.say(f"Drew growth curves in {plot.path}.")

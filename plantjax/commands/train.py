@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         hardware.join_hosts(*joining)
     config = values.resolve(files.load_config(args.config), args.overrides)
     workdir = args.workdir or files.default_workdir(args.config, args.overrides)
-    experiment.run(config, RunFolder(workdir))
+    experiment.run(config, RunFolder(workdir), typed=args.overrides)
     return 0
 
 

@@ -61,7 +61,7 @@ def load_with_sweeps(name: str | os.PathLike[str]) -> tuple[ConfigDict, dict[str
         )
     if not isinstance(sweeps, Mapping):
         raise UserError(f"In {path}, get_sweeps() must return a dict of lists of overrides.")
-    return ConfigDict(config, type_safe=False), dict(sweeps)
+    return values.loaded(config), dict(sweeps)
 
 
 def default_workdir(name: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Path:

@@ -48,7 +48,11 @@ class Data:
     folders: tuple[str, ...] = key(
         (), "A folder for each class, named as the class; relative to any `data.path`.", role="data"
     )
-    classes: tuple[str, ...] = key((), "Use only the photos of these classes.", role="data")
+    classes: tuple[str, ...] = key(
+        (),
+        "Use only the photos of these classes, even if they look like numbers or lists.",
+        role="data",
+    )
     file_column: str = key("", "The table's column of files; empty finds it.", role="data")
     target_column: str = key(
         "", "The table's column of labels, counts or masks; empty finds it.", role="data"
@@ -56,7 +60,8 @@ class Data:
     split_column: str = key("", "The table's column of splits; empty takes `split`.", role="data")
     groups: str = key(
         "",
-        "What keeps photos on one side of a split: a table, a column, a pattern or a leaf map.",
+        "What keeps photos on one side of a split: a table, a column, a pattern or a leaf map. "
+        "Empty infers it, and `none` splits photo by photo.",
         role="data",
     )
     mask_kind: str = key(
@@ -159,7 +164,10 @@ class Train:
         most=1000,
     )
     solve_head: bool = key(False, "The first epoch solves for a `moments` head in closed form.")
-    least_steps: int = key(0, "With few photos, epochs are added to make this many steps.")
+    least_steps: int = key(
+        0,
+        "Epochs are added to make this many steps, unless you override `train.epochs`.",
+    )
     batch_size: int = key(32, "Images per step, over all devices and hosts; 0 chooses.")
     precision: str = key(
         "auto",

@@ -20,6 +20,15 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
+# What a config file sets gives way to what the user types: by typed key, the value for the other.
+GIVES_WAY = {
+    "train.epochs": {"train.least_steps": 0},
+    "data.val_fraction": {"data.val_per_class": 0},
+    "data.test_fraction": {"data.test_per_class": 0},
+}
+_AS_LOADED = "_as_loaded"
+
+
 def default_config() -> ConfigDict:
     """Every key at its default, for a config file to change."""
     defaults = {name: key.default for name, key in schema.keys().items()}
@@ -31,8 +40,33 @@ def resolve(
     config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
 ) -> Config:
     """Checks nested values, with `overrides` by dotted name on top, and fills in the defaults."""
-    values = flatten_dict(ConfigDict(config).to_dict(), sep=".") | dict(overrides or {})
+    values = _with_overrides(config, changed_since_loading(config) | dict(overrides or {}))
     return restore(unflatten_dict(checked(values), sep="."))
+
+
+def loaded(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+    """A file's config, which remembers its values: later changes then count as typed."""
+    values = _with_overrides(config, changed_since_loading(config))
+    nested = {"segmenter": {}} | unflatten_dict(values, sep=".")
+    marked = ConfigDict(nested, type_safe=False)
+    object.__setattr__(marked, _AS_LOADED, values)
+    return marked
+
+
+def changed_since_loading(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted name. Empty for a config that is not from a file."""
+    now = _with_overrides(config, {})
+    before = getattr(config, _AS_LOADED, now)
+    return {name: v for name, v in now.items() if repr(before.get(name)) != repr(v)}
+
+
+def _with_overrides(
+    config: ConfigDict | Mapping[str, Any], typed: Mapping[str, Any]
+) -> dict[str, Any]:
+    values = flatten_dict(ConfigDict(config).to_dict(), sep=".")
+    for name in typed:
+        values |= GIVES_WAY.get(name, {})
+    return values | dict(typed)
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,13 +2,17 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from plantjax.data import groups
 from plantjax.data.index import UNUSED, Index, Sample, Tie
 from plantjax.data.ties import units
 from plantjax.errors import UserError
+
+NO_SIGNATURES = np.zeros((0, 32, 32), np.uint8)
 
 
 class Grouping(NamedTuple):
@@ -23,19 +27,24 @@ class Ancestry:
     ties: frozenset[Tie] = frozenset()  # Contents and groups that were trained on.
     selected: frozenset[str] = frozenset()  # Contents on which a best epoch was chosen.
     groupings: tuple[Grouping, ...] = ()  # The latest first.
+    # Of the photos that were trained on, by which their near-duplicates are known.
+    signatures: np.ndarray = dataclasses.field(default_factory=NO_SIGNATURES.copy, compare=False)
 
     @classmethod
-    def of_run(cls, samples: Sequence[Sample]) -> "Ancestry":
+    def of_run(cls, samples: Sequence[Sample], signatures: np.ndarray) -> "Ancestry":
         ties: set[Tie] = set()
-        for unit in units([sample.ties for sample in samples]):
+        for unit in units([sample.certain_ties for sample in samples]):
             if any(samples[i].split in ("train", UNUSED) for i in unit):
                 ties.update(tie for i in unit for tie in samples[i].ties)
         selected = frozenset(sample.sha256 for sample in samples if sample.split == "val")
-        return cls(frozenset(ties), selected)
+        return cls(frozenset(ties), selected, (), signatures)
 
     def __or__(self, other: "Ancestry") -> "Ancestry":
         groupings = tuple(dict.fromkeys(self.groupings + other.groupings))
-        return Ancestry(self.ties | other.ties, self.selected | other.selected, groupings)
+        signatures = np.concatenate([self.signatures, other.signatures])
+        return Ancestry(
+            self.ties | other.ties, self.selected | other.selected, groupings, signatures
+        )
 
     def grouped(self, index: Index) -> Index:
         """Photos that have no groups take an earlier run's, and any doubt is noted."""
@@ -50,16 +59,24 @@ class Ancestry:
                 index = regrouped.noting(f"Grouped by {grouping.source}, as in the earlier run.")
         return index
 
-    def trained_files(self, index: Index) -> frozenset[str]:
-        """Of hashed photos, those that were trained on or are tied to one that was."""
+    def trained_files(self, index: Index, copies: Collection[str] = ()) -> frozenset[str]:
+        """Of hashed photos, those that were trained on, their `copies`, and all tied to them."""
         if not self.ties:
             return frozenset()
-        ties = [set(sample.ties) for sample in index.samples]
+        samples, ties = index.samples, [set(sample.certain_ties) for sample in index.samples]
         for regrouped in (found for way in self.groupings for found in _applied(way, index)):
             for known, sample in zip(ties, regrouped.samples, strict=True):
-                known.update(sample.ties)
-        tied = (unit for unit in units(ties) if any(ties[i] & self.ties for i in unit))
-        return frozenset(index.samples[i].file for unit in tied for i in unit)
+                known.update(sample.certain_ties)
+        is_seen = [
+            bool(own & self.ties) or s.file in copies for s, own in zip(samples, ties, strict=True)
+        ]
+        tied = (unit for unit in units(ties) if any(is_seen[i] for i in unit))
+        return frozenset(samples[i].file for unit in tied for i in unit)
+
+    def familiar_files(self, index: Index) -> frozenset[str]:
+        """Photos with the name of a group that was trained on, where either group is a guess."""
+        names = {name for kind, name in self.ties if kind in ("group", "guess")}
+        return frozenset(s.file for s in index.samples if s.group.casefold() in names)
 
 
 def _applied(grouping: Grouping, index: Index) -> Iterator[Index]:

@@ -17,7 +17,7 @@ from plantjax.data import decode
 from plantjax.data.photos import Photo, for_each
 from plantjax.preprocessing import Preprocessing
 
-_FORMAT = 3  # Raise it when the same bytes would be decoded to other pixels.
+_FORMAT = 4  # Raise it when the same bytes would be decoded to other pixels.
 _CANVAS_PERCENTILE = 99
 # Shrinking a photo, and then enlarging a crop of it, blurs training alone, and a model notices.
 _OVERSAMPLING = 2
@@ -66,7 +66,7 @@ def whole_photos(photos: Sequence[Photo], canvas: Canvas, room: int = 0) -> Arra
     def pixels(i: int) -> np.ndarray:
         photo = photos[i]
         height, width = canvas.fit(*photo.size)
-        image = decode.read(photo.read_bytes(), canvas.scale)
+        image = photo.decoded(canvas.scale)
         return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
 
     extents = np.array([canvas.fit(*photo.size) for photo in photos], np.int32)
@@ -81,7 +81,7 @@ def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing, room: in
     """`images` uint8 [N, S, S, 3], as prediction sees them."""
 
     def pixels(i: int) -> np.ndarray:
-        image = decode.read(photos[i].read_bytes(), preprocessing.scale)
+        image = photos[i].decoded(preprocessing.scale)
         return preprocessing.views(image, "centre")[0]
 
     shape = (preprocessing.image_size, preprocessing.image_size, 3)
@@ -93,14 +93,28 @@ def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
     """Whole photos, squashed to uint8 [N, 32, 32, 3]."""
 
     def pixels(i: int) -> np.ndarray:
-        image = decode.with_short_side(photos[i].read_bytes(), 2 * THUMBNAIL)
+        image = photos[i].with_short_side(2 * THUMBNAIL)
         # A JPEG that is decoded small ends in a pixel that the photo only partly fills.
         reduction = round(max(photos[i].size) / max(image.size))
         height, width = (side / reduction for side in photos[i].size)
         box = 0, 0, min(width, image.width), min(height, image.height)
         return np.asarray(image.resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR, box, 4))
 
-    return decoded(photos, (THUMBNAIL, THUMBNAIL, 3), "thumbnails", pixels)
+    def pixels_or_black(i: int) -> np.ndarray:
+        try:
+            return pixels(i)
+        except decode.UnreadablePhoto:
+            return np.zeros(shape, np.uint8)
+
+    # Only the black ones are decoded at each start, so one damaged file costs no pass over all.
+    shape = THUMBNAIL, THUMBNAIL, 3
+    found = decoded(photos, shape, "thumbnails", pixels_or_black)
+    black = np.flatnonzero(~found.any(axis=(1, 2, 3))).tolist()
+    again = for_each("decoding", [photos[i].path for i in black], lambda i: pixels(black[i]))
+    if np.any(again):  # The fault was a passing one.
+        found = found.copy()
+        found[black] = again
+    return found
 
 
 def decoded(
@@ -144,7 +158,8 @@ def array(
         fill(rows)
         rows.flush()
 
-    identity = (_FORMAT, PIL.__version__, shape, settings, [photo.sha256 for photo in photos])
+    contents = [photo.sha256 for photo in photos], [photo.reading for photo in photos[:1]]
+    identity = (_FORMAT, PIL.__version__, shape, settings, contents)
     name = f"{cache_space.DECODED}/{hashlib.sha256(repr(identity).encode()).hexdigest()}"
     entry = storage.cached(name, build)
     try:

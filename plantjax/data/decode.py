@@ -8,14 +8,15 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 import pi_heif
 from PIL import ExifTags, Image
 
-from plantjax.data import colours, tiffs
+from plantjax.data import colours, depth, tiffs
 from plantjax.errors import UserError
+from plantjax.preprocessing import DEFAULT_READING, Reading
 
 Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Scale = Callable[[int, int], float]  # From a photo's height and width, the scale that is needed.
@@ -46,27 +47,40 @@ class UnreadablePhoto(UserError):
     """Says why; the caller knows which photo it was."""
 
 
+class NamedBytes(bytes):
+    """A file's content, with the name by which a RAW file is known."""
+
+    name: str
+
+    def __new__(cls, content: bytes, name: str = "") -> Self:
+        named = super().__new__(cls, content)
+        named.name = name
+        return named
+
+
 class Header(NamedTuple):
     size: tuple[int, int]  # Height and width, upright.
     orientation: int  # EXIF's: 1 is upright, and from 5 on height and width are swapped.
 
 
-def read(source: Source, scale: Scale) -> Image.Image:
+def read(source: Source, scale: Scale, reading: Reading = DEFAULT_READING) -> Image.Image:
     """An upright RGB photo. A JPEG is decoded at no more pixels than `scale` calls for."""
     if isinstance(source, Image.Image):
         source = _file_if_deep(source)
     if isinstance(source, np.ndarray | Image.Image):
         with explained():
-            return colours.rgb(_in_memory(source))
+            return colours.rgb(_in_memory(source), reading)
     with opened(source) as (photo, header):
         needed = scale(*header.size)
         photo.draft("RGB", (math.ceil(photo.width * needed), math.ceil(photo.height * needed)))
-        return colours.rgb(upright(photo, header, colours.in_full_depth(photo)))
+        return upright(photo, header, colours.rgb(photo, reading))
 
 
-def with_short_side(source: Source, pixels: float) -> Image.Image:
+def with_short_side(
+    source: Source, pixels: float, reading: Reading = DEFAULT_READING
+) -> Image.Image:
     """Like `read`, where a short side of `pixels` is enough."""
-    return read(source, lambda height, width: pixels / min(height, width))
+    return read(source, lambda height, width: pixels / min(height, width), reading)
 
 
 def size(source: Source) -> tuple[int, int]:
@@ -95,6 +109,12 @@ def opened(
     source: str | os.PathLike[str] | bytes, *, is_photo: bool = True
 ) -> Iterator[tuple[Image.Image, Header]]:
     """The image as it is stored, not yet decoded. Whatever fails within is the file's fault."""
+    with opened_file(source) as file:
+        yield identified(file, is_photo=is_photo)
+
+
+@contextlib.contextmanager
+def opened_file(source: str | os.PathLike[str] | bytes) -> Iterator[Any]:
     if not isinstance(source, str | os.PathLike | bytes):
         raise UnreadablePhoto(
             f"expected a path, an image or an array, not a {type(source).__name__}"
@@ -105,13 +125,17 @@ def opened(
     ):
         if not file.seek(0, os.SEEK_END):
             raise UnreadablePhoto("the file is empty")
-        if not isinstance(source, bytes) and is_raw(source):  # Pillow would take its preview.
-            raise UnreadablePhoto("it is a camera's RAW file; develop it to JPEG or TIFF")
-        tiffs.check(file, needs_range=is_photo)
-        image = Image.open(file, formats=_FORMATS)
-        if image.width * image.height > MOST_PIXELS:
-            raise UnreadablePhoto(_TOO_LARGE)
-        yield image, _header(image, file)
+        if is_raw(getattr(source, "name", "") if isinstance(source, bytes) else source):
+            raise UnreadablePhoto(tiffs.RAW)  # Pillow would take its preview.
+        yield file
+
+
+def identified(file: BinaryIO, *, is_photo: bool = True) -> tuple[Image.Image, Header]:
+    tiffs.check(file, needs_range=is_photo)
+    image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        raise UnreadablePhoto(_TOO_LARGE)
+    return image, _header(image, file)
 
 
 def upright(stored: Image.Image, header: Header, pixels: Image.Image | None = None) -> Image.Image:
@@ -139,7 +163,7 @@ def _header(image: Image.Image, file: BinaryIO) -> Header:
 def _file_if_deep(image: Any) -> Image.Image | bytes:
     """Pillow would decode 16-bit colour to its high bytes, so that is read from its file."""
     with _loading:
-        if not colours.is_deep(image):
+        if not depth.has_deep_colour(image):
             return image
         image.fp.seek(0)
         return image.fp.read()

@@ -90,6 +90,11 @@ def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str
     for class_folder in sorted(classes, key=Path.is_symlink):
         if (first := by_real.setdefault(class_folder.resolve(), class_folder)) != class_folder:
             index.notes.append(f"Left out {class_folder}, a link to the class {first.name}.")
+            if first.is_symlink():  # Then neither name is the folder's own.
+                index.refusals.append(
+                    f"The classes {first.name} and {class_folder.name} hold the same photos: both "
+                    f"are links to {first.resolve()}. Remove one."
+                )
     # No link is followed into another class or split.
     splits = (sub.resolve() for sub in files.contents(index.root)[1] if split_named(sub.name))
     others, inner = {*by_real, *splits}, []

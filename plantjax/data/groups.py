@@ -11,12 +11,14 @@ from plantjax.data.index import Index
 from plantjax.errors import UserError
 from plantjax.naming import loose_name
 
+NONE = "none"
+
 
 def assign(index: Index, source: str) -> Index:
     """Groups from `source`, the value of data.groups, or if that is empty from the layout's own."""
     source = source or index.groups
-    if not source:
-        return index
+    if source.lower() in ("", NONE):
+        return dataclasses.replace(index, groups="")
     groups = _read(index, source)
     matched = sum(map(bool, groups))
     if not matched:
@@ -28,14 +30,29 @@ def assign(index: Index, source: str) -> Index:
         f"Groups matched {matched:,} of {len(groups):,} photos, "
         f"in {len(set(groups) - {''}):,} groups."
     )
-    if _is_leaf_map(source):
+    if is_leaf_map(source):
         groups = [
             g or leaf_map.original_photo(s) for s, g in zip(index.samples, groups, strict=True)
         ]
-    samples = [dataclasses.replace(s, group=g) for s, g in zip(index.samples, groups, strict=True)]
+    samples = [
+        dataclasses.replace(s, group=g, inferred="")
+        for s, g in zip(index.samples, groups, strict=True)
+    ]
     return dataclasses.replace(
         index, samples=samples, groups=str(file_of(index, source) or source)
     ).noting(note)
+
+
+def check_coverage(index: Index, source: str) -> None:
+    """Photos that `source` has missed would be split one by one. A leaf map may miss many."""
+    missed = [sample.file for sample in index.samples if sample.inferred or not sample.group]
+    is_given = source.lower() not in ("", NONE) and not is_leaf_map(source)
+    if is_given and 2 * len(missed) > (photos := len(index.samples)):
+        raise UserError(
+            f"data.groups={source} matches only {photos - len(missed):,} of {photos:,} photos. "
+            f"It misses {missed[0]}, for one. Make it match half of them or more; a photo that "
+            "stands alone can have a group of its own."
+        )
 
 
 def file_of(index: Index, source: str) -> Path | None:
@@ -43,14 +60,14 @@ def file_of(index: Index, source: str) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
-def _is_leaf_map(source: str) -> bool:
+def is_leaf_map(source: str) -> bool:
     return source.lower().endswith(".json")
 
 
 def _read(index: Index, source: str) -> list[str]:
     if path := file_of(index, source):
-        if _is_leaf_map(source):
-            return leaf_map.leaves(path, index.samples)
+        if is_leaf_map(source):
+            return leaf_map.leaves(leaf_map.read(path), index)
         return _from_table(index, path)
     for title, cells in index.columns.items():
         if sheet.column_key(title) == sheet.column_key(source):

@@ -14,11 +14,13 @@ FOLD = "fold"  # Training photos that are scored instead. No epoch is chosen on 
 PARTS = ("train", "val", FOLD, "test")
 GAP = "gap"  # In place of a split, for a frame between two blocks of a series.
 UNUSED = "unused"  # In place of a split, for a held-out photo that an earlier run trained on.
+CONFLICT = "conflict"  # In place of a split, for a photo that the data gives several labels.
+AS_GIVEN = "_as_given"  # After a split's name, for its score with the photos that leak.
 _SPLIT_NAME = re.compile(
     r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[ _-]?(?:set|split|data|images)?"
 )
 
-Tie = tuple[str, str]  # "content", "group" or "alike", and which.
+Tie = tuple[str, str]  # "content", "source", "group", "guess" or "alike", and which.
 
 
 def split_named(name: str) -> str:
@@ -59,13 +61,23 @@ class Sample:
     subset: str = ""  # Scores are also given for each.
     target_sha256: str = ""  # Of a mask.
     alike: str = ""  # Names its set of near-duplicates, or its block of a series.
-    leak: str = ""  # What binds it to a photo of an earlier part: "copy", "group" or "frame".
+    leak: str = (
+        ""  # What binds it to a photo of an earlier part: "copy", "source", "group" or "frame".
+    )
+    source: str = ""  # Its PlantVillage leaf, or the photo of which it is a variant.
+    inferred: str = ""  # What its group was inferred from, if the user did not give it.
 
     @property
     def ties(self) -> list[Tie]:
         """Photos that share one of these must not be on two sides of a split."""
-        ties = ("content", self.sha256), ("group", self.group.casefold()), ("alike", self.alike)
+        group = "guess" if self.inferred else "group", self.group.casefold()
+        ties = ("content", self.sha256), ("source", self.source), group, ("alike", self.alike)
         return [tie for tie in ties if tie[1]]
+
+    @property
+    def certain_ties(self) -> list[Tie]:
+        """Those by which a photo leaks. A split may be meant to cross a guessed group."""
+        return [tie for tie in self.ties if tie[0] != "guess"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +92,30 @@ class Index:
     kind: str = "label"
     has_masks: bool = False  # Whether the targets are files.
     mask_kind: str = "auto"  # What data.mask_kind defaults to for this layout.
+    refusals: list[str] = dataclasses.field(default_factory=list)  # Why no run may start on it.
+
+    def label_of(self, sample: Sample) -> str:
+        """Empty where the targets are not classes."""
+        return sample.target if self.kind == "label" else ""
 
     def noting(self, note: str) -> "Index":
         return dataclasses.replace(self, notes=[*self.notes, note])
 
     @property
+    def is_table(self) -> bool:
+        return bool(self.columns)
+
+    @property
     def places(self) -> list[Path]:
-        """The folders that hold the photos, where nothing may be written."""
-        tops = (
-            self.root / os.path.dirname(s.file) for s in self.samples if s.file.startswith("../")
-        )
-        return [*(self.folders or [self.root]), *dict.fromkeys(tops)]
+        """The folders that hold the data, where nothing may be written.
+
+        A table names its photos, so a new folder beside it is no part of them.
+        """
+        names = [s.file for s in self.samples] + [s.target for s in self.samples if self.has_masks]
+        parents = sorted(set(map(os.path.dirname, names)) - {""})
+        outside = [self.root / parent for parent in parents if parent.startswith("..")]
+        tops = {self.root / p.partition("/")[0] for p in parents if not p.startswith("..")}
+        return [*(sorted(tops) if self.is_table else self.folders or [self.root]), *outside]
 
     def where(self, keep: Callable[[Sample], bool]) -> "Index":
         rows = [i for i, sample in enumerate(self.samples) if keep(sample)]

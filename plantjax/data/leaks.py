@@ -9,6 +9,13 @@ from plantjax.data.look_alikes import LookAlikes
 
 # A later part must not leak from an earlier.
 _RANKS = {name: rank for rank, name in enumerate(PARTS)}
+LEAST_PHOTOS = 10  # That a score without the leaks needs.
+
+
+def headline(samples: Sequence[Sample]) -> list[Sample]:
+    """Those of a split that count in its score: all but the leaks, unless that leaves too few."""
+    clean = [sample for sample in samples if not sample.leak]
+    return clean if len(clean) >= LEAST_PHOTOS else list(samples)
 
 
 def with_gaps(samples: Sequence[Sample], found: LookAlikes) -> list[Sample]:
@@ -45,11 +52,9 @@ def marked(samples: Sequence[Sample], found: LookAlikes) -> list[Sample]:
         for pair in pairs:
             if all(file in ranks for file in pair) and ranks[pair[0]] != ranks[pair[1]]:
                 leaks[max(pair, key=ranks.__getitem__)] = kind
-    for kind, bonds in (
-        ("group", [sample.ties for sample in used]),
-        ("copy", [[tie for tie in s.ties if tie[0] != "group"] for s in used]),
-    ):
-        for unit in ties.units(bonds):
+    # Each pass takes fewer kinds of tie, so that the closest bond names the leak.
+    for kind, ignored in (("group", ()), ("source", ("group",)), ("copy", ("group", "source"))):
+        for unit in ties.units([[t for t in s.certain_ties if t[0] not in ignored] for s in used]):
             files = [used[i].file for i in unit]
             earliest = min(map(ranks.__getitem__, files))
             leaks |= {file: kind for file in files if ranks[file] > earliest}

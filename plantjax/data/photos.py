@@ -8,13 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+from PIL import Image
+
 from plantjax import console
-from plantjax.data import decode
+from plantjax.data import decode, depth
 from plantjax.errors import UserError, listing
+from plantjax.preprocessing import DEFAULT_READING, Reading
 
 T = TypeVar("T")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MOST_LISTED = 500
+_DEPTH_PHOTOS, _DEPTH_PERCENTILE = 200, 95
 _CHUNK = 16  # Photos per job; a job per photo costs as much as hashing a small one.
 
 
@@ -24,6 +29,14 @@ class Photo:
     sha256: str
     size: tuple[int, int]  # Height and width, upright.
     orientation: int = 1  # EXIF's.
+    is_deep: bool = False  # Whether it has 16 bits to a value.
+    reading: Reading = DEFAULT_READING  # Its data set's.
+
+    def decoded(self, scale: decode.Scale) -> Image.Image:
+        return decode.read(self.read_bytes(), scale, self.reading)
+
+    def with_short_side(self, pixels: float) -> Image.Image:
+        return decode.with_short_side(self.read_bytes(), pixels, self.reading)
 
     def read_bytes(self) -> bytes:
         encoded = decode.read_bytes(self.path)
@@ -39,14 +52,38 @@ class UnreadablePhotos(UserError):
         self.faults = faults
 
 
-def survey(paths: Sequence[Path]) -> list[Photo]:
-    """Hashes every file afresh: a time stamp does not prove that a file is unchanged."""
+def survey(paths: Sequence[Path], reading: Reading | None = None) -> list[Photo]:
+    """Hashes every file afresh: a time stamp does not prove that a file is unchanged.
+
+    The photos get the `reading` of a run, or else one that is decided for all of them.
+    """
 
     def look(i: int) -> Photo:
-        with decode.opened(paths[i]) as (_, header), paths[i].open("rb") as file:
-            return Photo(paths[i], hashlib.file_digest(file, "sha256").hexdigest(), *header)
+        with decode.opened_file(paths[i]) as file:
+            image, header = decode.identified(file)
+            file.seek(0)
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            return Photo(
+                paths[i], sha256, *header, depth.is_deep(image), reading or DEFAULT_READING
+            )
 
-    return for_each("reading", paths, look)
+    found = for_each("reading", paths, look)
+    if reading or not (deep := [photo for photo in found if photo.is_deep]):
+        return found
+    decided = Reading(_bits_in_use(deep))
+    return [dataclasses.replace(photo, reading=decided) for photo in found]
+
+
+def _bits_in_use(deep: Sequence[Photo]) -> int:
+    """What the brighter photos need, so that a dark one stays dark."""
+    drawn = sorted(deep, key=lambda photo: photo.sha256)[:_DEPTH_PHOTOS]
+
+    def bits(i: int) -> int:
+        with decode.opened(drawn[i].path) as (image, _):
+            return depth.used_bits(image)
+
+    found = for_each("finding the bit depth", [photo.path for photo in drawn], bits)
+    return int(np.percentile(found, _DEPTH_PERCENTILE, method="lower"))
 
 
 def for_each(title: str, paths: Sequence[Path], work: Callable[[int], T]) -> list[T]:

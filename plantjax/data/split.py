@@ -14,6 +14,7 @@ _LOOK_ALIKES = (
     " Near-duplicates count as one; `plantjax audit` shows them, and data.find_copies=false "
     "ignores them."
 )
+_INFERRED = " The groups were inferred from {}; data.groups=none splits photo by photo."
 
 
 def assign(
@@ -54,7 +55,8 @@ def _free_units(
     samples: Sequence[Sample], splits: Sequence[str], trained: Collection[str]
 ) -> list[list[int]]:
     """A training photo that is tied to one of the user's held-out ones stays, unless all are."""
-    units = ties.units([sample.ties for sample in samples])
+    pairs = zip(samples, splits, strict=True)
+    units = ties.units([s.ties if split == "train" else s.certain_ties for s, split in pairs])
     units = [unit for unit in units if all(samples[i].file not in trained for i in unit)]
     free = [unit for unit in units if all(splits[i] == "train" for i in unit)]
     return free or [own for unit in units if (own := [i for i in unit if splits[i] == "train"])]
@@ -101,6 +103,7 @@ class _Dealer:
         self._places = ["train"] * len(units)
         self._trained = trained
         self._has_look_alikes = any(sample.alike for sample in samples)
+        self._inferred = next((sample.inferred for sample in samples if sample.inferred), "")
         self._totals = Counts(sample.target for sample in samples)
         # Where too few photos are free to be held out, the splits share them in proportion.
         free = Counts(samples[i].target for unit in units for i in unit)
@@ -168,8 +171,8 @@ class _Dealer:
             f"{len(self._totals)} classes form {len(self._units):,} independent groups, and each "
             "class needs one to train on. Add photos, use finer data.groups, or set "
             "data.test_fraction and data.test_per_class to 0."
-            + _LOOK_ALIKES
-            * self._has_look_alikes
+            + _LOOK_ALIKES * self._has_look_alikes
+            + _INFERRED.format(self._inferred) * bool(self._inferred)
         )
 
     def _move(self, unit: int, split: str) -> None:

@@ -1,5 +1,6 @@
 """What an exported model computes, as one JAX function, and what its metadata says."""
 
+import dataclasses
 import json
 
 import jax
@@ -10,7 +11,6 @@ from PIL import Image
 from plantjax.models.kernels import STOCK
 from plantjax.preprocessing import VIEWS
 from plantjax.restored import Restored
-from plantjax.run_folder import RunFolder
 
 RAW = "raw"  # The output from which a task decodes its prediction.
 
@@ -18,10 +18,9 @@ RAW = "raw"  # The output from which a task decodes its prediction.
 class Program:
     """From uint8 images [B, S, S, 3] to outputs by name, through any segmenter."""
 
-    def __init__(self, folder: RunFolder, *, one_view: bool) -> None:
-        self.model = Restored(folder, STOCK)
-        has_segmenter = self.model.manifest.segmenter
-        self.segmenter = Restored(folder.segmenter(), STOCK) if has_segmenter else None
+    def __init__(self, model: Restored, segmenter: Restored | None, *, one_view: bool) -> None:
+        self.model = model.with_kernels(STOCK)
+        self.segmenter = segmenter.with_kernels(STOCK) if segmenter else None
         self._one_view = one_view
         # Both see the whole photo, so the smaller input can be made from the larger.
         self.preprocessing = max(
@@ -54,6 +53,7 @@ class Program:
             "fit": rule.fit,
             "view_fraction": str(rule.view_fraction if rule.fit == "crop" else 1.0),
             "resize_rule": rule.in_words(),
+            "reading": json.dumps(dataclasses.asdict(rule.reading)),
             "views": self.views(model),
             "temperature": str(model.task.temperature),
         }

@@ -37,8 +37,9 @@ class Exported:
 
     def inputs(self, photos: Sequence[decode.Source]) -> Iterator[np.ndarray]:
         """uint8 [1, S, S, 3] for each."""
+        rule = self._preprocessing
         for photo in photos:
-            yield self._preprocessing.views(decode.read(photo, self._preprocessing.scale), "centre")
+            yield rule.views(decode.read(photo, rule.scale, rule.reading), "centre")
 
     def answers(self, photos: Sequence[decode.Source], split: str) -> Answers:
         with console.progress(split, len(photos)) as bar:

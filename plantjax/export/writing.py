@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
-from plantjax import console, labelled, scoring, storage
+from plantjax import console, labelled, output_folder, scoring, storage
+from plantjax.data import leaks
 from plantjax.errors import UserError
 from plantjax.export import conversion, quantising
 from plantjax.export.program import Program
@@ -28,11 +28,10 @@ class Figures:
 
 
 def write(
-    folder: RunFolder, path: Path, *, int8: bool, data: Location | None, one_view: bool
+    folder: RunFolder, program: Program, path: Path, *, int8: bool, data: Location | None
 ) -> dict[str, Figures]:
     """Figures by precision: "float32", and "int8" if that is what was written."""
-    _check_replaceable(path)
-    program = Program(folder, one_view=one_view)
+    out = output_folder.claim_file(path)
     manifest = program.model.manifest
     if int8:  # First, since the photos may be gone.
         most = np.clip(
@@ -40,6 +39,9 @@ def write(
         )
         train = labelled.own(folder, manifest, "train", data, most=int(most))
         val = labelled.own(folder, manifest, "val", data)
+        val = val.with_samples(leaks.headline(val.samples))
+        if any(sample.leak for sample in val.samples):
+            console.say("The validation scores are leaking: too few photos are free of leaks.")
     model = conversion.convert(program)
     final = Exported(_described(model, program, "float32"), program)
     console.say(f"The ONNX model agrees with JAX's to {conversion.check(program, final):.0e}.")
@@ -58,23 +60,10 @@ def write(
     _say(figures, program)
     if int8:
         _check_loss(figures, program, len(val.samples))
-    with storage.replacing(path) as file:
+    with out.writing() as scratch, storage.replacing(scratch) as file:
         file.buffer.write(final.content)
     console.say(f"Wrote {path}.")
     return figures
-
-
-def _check_replaceable(path: Path) -> None:
-    try:
-        is_ours = not path.exists() or (
-            path.is_file() and onnx.load_from_string(path.read_bytes()).producer_name == _PRODUCER
-        )
-    except DecodeError:
-        is_ours = False
-    if any(parent.is_file() for parent in path.parents):
-        raise UserError(f"{path} would lie inside a file. Give another name.")
-    if not is_ours:
-        raise UserError(f"{path} is not a model that plantjax wrote. Give another name.")
 
 
 def _described(model: onnx.ModelProto, program: Program, precision: str) -> onnx.ModelProto:

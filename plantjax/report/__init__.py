@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from plantjax import pages, scoring, splitting, thumbnails
+from plantjax import pages, scoring, split_notes, thumbnails
 from plantjax.config import values
 from plantjax.dataset import Dataset
 from plantjax.exhibits import CLASS_COLOURS, Gallery, Table
@@ -25,9 +25,10 @@ def write(
     result: Mapping[str, Any],
 ) -> None:
     split = "test" if "test" in scored else "val"
-    shown, task = scored[split], plan.task.at_temperature(result["temperature"])
-    exhibits = [*_subsets(result["subsets"][split]), *task.exhibits(shown.judged)]
-    paths = [photo.path for photo in data.photos_of(shown.samples)]
+    shown, task = scored[split].headline, plan.task.at_temperature(result["temperature"])
+    exhibits = [*_subsets(shown.by_subset(task)), *task.exhibits(shown.judged)]
+    photos = data.photos_of(shown.samples)
+    paths = [photo.path for photo in photos]
     # Only for the photos that are shown: a map costs about as much as a prediction.
     mapped = [
         i
@@ -45,14 +46,15 @@ def write(
         result=result,
         scores=list(scoring.headlines(result)),
         pretrained=folder.read_manifest().pretrained.get("name"),
-        notes=splitting.notes(data),
+        notes=split_notes.of(data),
         curves=curves.draw(history, result["best_epoch"]),
-        split=split,
+        split=scoring.title(split, is_leaking=shown.leaks),
+        remarks=list(scoring.remarks(result)),
         exhibits=exhibits,
         samples=shown.samples,
         has_maps=bool(maps),
-        thumbnails=lambda i: thumbnails.with_map(paths[i], maps.get(i)),
-        mask_pictures=lambda i, *masks: pictures.masks(paths[i], *masks),
+        thumbnails=lambda i: thumbnails.with_map(paths[i], data.reading, maps.get(i)),
+        mask_pictures=lambda i, *masks: pictures.masks(photos[i], *masks),
         class_colours=CLASS_COLOURS.tolist(),
         reliability_plot=curves.reliability,
         scatter_plot=curves.scatter,

@@ -1,7 +1,6 @@
 """The report's masks and training samples."""
 
 import functools
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,8 +8,8 @@ from PIL import Image
 
 from plantjax import feed, step
 from plantjax.arrays import Arrays
-from plantjax.data import decode
 from plantjax.data.index import Sample
+from plantjax.data.photos import Photo
 from plantjax.dataset import Dataset
 from plantjax.plan import Plan
 from plantjax.preprocessing import IGNORED
@@ -20,9 +19,9 @@ _SAMPLES_SHOWN = 24
 _ERROR_COLOURS = np.array([(0, 0, 0), (255, 60, 40), (40, 140, 255), (255, 220, 0)], np.uint8)
 
 
-def masks(path: Path, truth: np.ndarray, predicted: np.ndarray) -> list[str]:
+def masks(source: Photo, truth: np.ndarray, predicted: np.ndarray) -> list[str]:
     """The photo, the true and the predicted mask [H, W] on it, and where they differ."""
-    photo = decode.with_short_side(path, SIDE).resize(truth.shape[::-1], Image.Resampling.BILINEAR)
+    photo = source.with_short_side(SIDE).resize(truth.shape[::-1], Image.Resampling.BILINEAR)
     wrong = (truth != predicted) & (truth != IGNORED)
     errors = np.select([~wrong, truth == 0, predicted == 0], [0, 1, 2], 3)
     dimmed = Image.fromarray(np.asarray(photo.convert("L").convert("RGB")) // 2)

@@ -29,6 +29,7 @@ class Scores:
     by_metric: dict[str, list[Score]]  # One for each seed.
     mean: Estimate
     is_paired: bool  # Whether it has the baseline's photos.
+    leaks: bool  # Whether too few were free of leaks, so that all count.
     difference: Estimate | None = None
     verdict: str = ""
 
@@ -154,11 +155,16 @@ def _scores(
     ]
     for row, scores in others if base and base.is_paired else ():
         assert base
-        seeds = max(len({run.config.seed for run in own.records}) for own in (row, baseline))
         runs = scores.by_metric[metric], base.by_metric[metric]
         scores.difference = uncertainty.difference(*runs, task.metric_ranges[metric], len(others))
-        scores.verdict = _verdict(scores.difference, task, metric, seeds)
+        scores.verdict = _verdict(scores.difference, task, metric, _may_be_luck([row, baseline]))
     return found
+
+
+def _may_be_luck(rows: Sequence[Row]) -> bool:
+    """Whether the seed matters, and nothing shows how much."""
+    seeded = [row.records for row in rows if row.records[0].depends_on_seed]
+    return bool(seeded) and all(len({run.config.seed for run in runs}) == 1 for runs in seeded)
 
 
 def _only(repeat: Repeat, photos: Collection[Identity]) -> Repeat:
@@ -188,19 +194,21 @@ def _scored(
     names = [name for name in by_seed[0] if all(name in scores for scores in by_seed)]
     by_metric = {name: [scores[name] for scores in by_seed] for name in names}
     runs, limits = by_metric[metric], repeats[0].record.task.metric_ranges[metric]
+    leaks = any(sample.leak for one in repeats for sample, _ in one.answers.values())
     if all(one.answers.keys() == repeats[0].answers.keys() for one in repeats):
-        return Scores(by_metric, uncertainty.mean(runs, limits), bool(paired))
-    return Scores(by_metric, Estimate(sum(run.value for run in runs) / len(runs), None), False)
+        return Scores(by_metric, uncertainty.mean(runs, limits), bool(paired), leaks)
+    mean = Estimate(sum(run.value for run in runs) / len(runs), None)
+    return Scores(by_metric, mean, is_paired=False, leaks=leaks)
 
 
-def _verdict(difference: Estimate, task: Task, metric: str, seeds: int) -> str:
+def _verdict(difference: Estimate, task: Task, metric: str, may_be_luck: bool) -> str:
     if not difference.interval:
         return f"{NOISE}: the photos are all of one group"
     low, high = difference.interval
     if low <= 0 <= high:
         return NOISE
     word = "better" if task.metric_signs[metric] * difference.value > 0 else "worse"
-    return word if seeds > 1 else f"{word} in this run, but one seed can be luck"
+    return f"{word} in this run, but one seed can be luck" if may_be_luck else word
 
 
 def _cautions(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> Iterator[str]:
@@ -224,9 +232,14 @@ def _cautions(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> I
                         "the photos that all runs have."
                     )
                 )
-    if len(whole) > 1 and all(len({r.config.seed for r in row.records}) == 1 for row in whole):
+    if len(whole) > 1 and _may_be_luck(whole):
         yield "With one seed, the intervals leave out the spread between seeds. Use three or more."
     if whole and (leaks := sum(bool(s.leak) for s, _ in whole[0].records[0].scored(split))):
-        yield f"{leaks:,} {SPLIT_WORDS[split]} photos leak, which favours learning by heart."
+        yield (
+            f"{leaks:,} {SPLIT_WORDS[split]} photos leak, and too few others are left to rank on. "
+            "The leaking scores favour learning by heart."
+        )
+    elif any(record.result["validation_leaks"] for row in whole for record in row.records):
+        yield "Best epochs were chosen on validation photos that leak, which its curves include."
     if split != FOLD and len({row.records[0].config.data.test_views for row in rows}) > 1:
         yield "Validation uses the centre view, so it cannot show data.test_views. Use --folds."

@@ -20,11 +20,9 @@ def draw(compared: Comparison) -> dict[str, str]:
     if not rows:
         return {}
     metric = compared.metric
-    plots = {
-        f"{SPLIT_WORDS[compared.split].capitalize()} {metric}: each seed, and their mean": _seeds(
-            rows, metric
-        )
-    }
+    leaking = ", leaking" * any(row.ranked and row.ranked.leaks for row in rows)
+    scored = f"{SPLIT_WORDS[compared.split].capitalize()} {metric}{leaking}"
+    plots = {f"{scored}: each seed, and their mean": _seeds(rows, metric)}
     if any(row.ranked and row.ranked.difference for row in rows):
         caption = "Difference from the baseline, with its 95% interval; grey may be noise"
         plots[caption] = _differences(rows, metric)

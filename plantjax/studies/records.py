@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from plantjax import unused_keys
 from plantjax.config import schema, values
+from plantjax.data import leaks
 from plantjax.data.index import FOLD, Sample
 from plantjax.errors import UserError
 from plantjax.run_folder import RunFolder
@@ -32,7 +34,13 @@ class Record:
         return [(s, rows[s.file]) for s in self.folder.read_split() if s.file in rows]
 
     def scored(self, split: str) -> list[tuple[Sample, Mapping[str, str]]]:
-        return [(sample, row) for sample, row in self._scored if sample.split == split]
+        """The photos that count in the split's score."""
+        rows = {sample: row for sample, row in self._scored if sample.split == split}
+        return [(sample, rows[sample]) for sample in leaks.headline(list(rows))]
+
+    @property
+    def depends_on_seed(self) -> bool:
+        return unused_keys.takes_steps(self.config, self.result["epochs"])
 
     def curve(self, metric: str) -> list[float]:
         lines = self.folder.metrics.read_text().splitlines()

@@ -25,30 +25,32 @@ def text(compared: Comparison) -> str:
 
 
 def check_writable(folder: Path) -> None:
-    with output_folder.claimed(folder, _FILES):
-        pass
+    output_folder.claim(folder, _FILES)
 
 
 def write(folder: Path, compared: Comparison) -> None:
     table, said = _table(compared), [*_conclusions(compared), *compared.notes]
-    with output_folder.claimed(folder, _FILES) as (sheet, markdown, page):
-        rows = list(map(_record, compared.rows, compared.changes, [compared] * len(compared.rows)))
-        csv_files.write_records(sheet, list(dict.fromkeys(k for row in rows for k in row)), rows)
-        with storage.replacing(markdown) as file:
-            header, *body = ([_escaped(cell) for cell in row] for row in table)
-            for cells in (header, ["---"] * len(header), *body):
-                file.write(f"| {' | '.join(cells)} |\n")
-            file.writelines(f"\n{_escaped(sentence)}\n" for sentence in said)
+    sheet, markdown, page = output_folder.claim(folder, _FILES)
+    rows = list(map(_record, compared.rows, compared.changes, [compared] * len(compared.rows)))
+    with sheet.writing() as path:
+        csv_files.write_records(path, list(dict.fromkeys(k for row in rows for k in row)), rows)
+    with markdown.writing() as path, storage.replacing(path) as file:
+        header, *body = ([_escaped(cell) for cell in row] for row in table)
+        for cells in (header, ["---"] * len(header), *body):
+            file.write(f"| {' | '.join(cells)} |\n")
+        file.writelines(f"\n{_escaped(sentence)}\n" for sentence in said)
+    with page.writing() as path:
         pages.write(
-            page,
+            path,
             "summary.html",
+            split=SPLIT_WORDS[compared.split],
             name=folder.absolute().name,
             table=table,
             conclusions=list(_conclusions(compared)),
             notes=compared.notes,
             plots=plots.draw(compared),
         )
-    console.say(f"Summary: {page}, {sheet.name} and {markdown.name}")
+    console.say(f"Summary: {page.path}, {sheet.name} and {markdown.name}")
 
 
 def _table(compared: Comparison) -> list[list[str]]:
@@ -67,15 +69,20 @@ def _cells(row: Row, compared: Comparison) -> list[str]:
     if ranked:
         spread = _spread(ranked, compared.metric)
         score = f"{ranked.mean.value:.4f}" + (f" ± {spread:.4f}" if spread is not None else "")
+        score += _mark(ranked)
     return [
         row.name,
         str(len(row.records)) if row.is_whole else runs,
         score,
         ranked.difference.text("+") if ranked and ranked.difference else "",
         "baseline" if is_baseline else _verdict(row),
-        row.test.mean.text() if row.test else "",
+        row.test.mean.text() + _mark(row.test) if row.test else "",
         console.duration(row.training_seconds) if row.records else "",
     ]
+
+
+def _mark(scores: Scores) -> str:
+    return ", leaking" * scores.leaks
 
 
 def _verdict(row: Row) -> str:
@@ -96,6 +103,7 @@ def _conclusions(compared: Comparison) -> Iterator[str]:
     score = winner.ranked.by_metric[compared.metric][0]
     groups = f" in {len(score.sizes):,} groups" if len(score.sizes) < score.sizes.sum() else ""
     basis = f"on {score.sizes.sum():,} {SPLIT_WORDS[compared.split]} photos{groups}"
+    basis += _mark(winner.ranked)
     if winner is baseline:
         yield f"No setting ranks above the baseline, {basis}."
     elif winner.ranked.verdict:
@@ -105,7 +113,7 @@ def _conclusions(compared: Comparison) -> Iterator[str]:
     if winner.test and winner.test.difference:
         yield (
             f"On test, its difference from the baseline is {winner.test.difference.text('+')}: "
-            f"{winner.test.verdict}."
+            f"{winner.test.verdict}{_mark(winner.test)}."
         )
     if any(record.result["generated_data"] for record in winner.records):
         yield "These images are generated, not photos."
@@ -123,6 +131,8 @@ def _record(row: Row, changes: dict[str, Any], compared: Comparison) -> dict[str
     record["verdict"] = "baseline" if row is compared.baseline else _verdict(row)
     record |= _columns(f"test_{compared.metric}", row.test.mean if row.test else None)
     record |= _columns("test_difference", row.test.difference if row.test else None)
+    record["val_leaks"] = ranked.leaks if ranked else None
+    record["test_leaks"] = row.test.leaks if row.test else None
     record["training_seconds"] = row.training_seconds if row.records else None
     kept = changes.keys()
     return {

@@ -5,21 +5,25 @@ import contextlib
 import dataclasses
 import multiprocessing.connection
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import filelock
 
-from plantjax import console, experiment
+from plantjax import console, scoring
+from plantjax.config import values
 from plantjax.config.schema import Config
 from plantjax.errors import UserError, first_line
 from plantjax.naming import in_a_line
 from plantjax.run_folder import RunFolder
-from plantjax.studies import comparison, grid, outcomes, summary, worker
+from plantjax.studies import comparison, grid, outcomes, pruning, summary, worker
 from plantjax.studies.comparison import Comparison
 from plantjax.studies.outcomes import Outcome, Runs
 from plantjax.studies.worker import Worker
+from plantjax.unused_keys import Effective
+
+_KNOBS = ("seed", "optim.learning_rate", "optim.weight_decay")
 
 
 class _Trial(NamedTuple):
@@ -35,18 +39,6 @@ def run(
     settings = grid.settings(request)
     comparison.ranking_metric(settings[0].trials[0].config, metric)
     outcomes.check_usable(folder)
-    by_setting = [
-        [_trial(setting.name, trial, folder) for trial in setting.trials] for setting in settings
-    ]
-    trials = [trial for own in by_setting for trial in own]
-    listed = [
-        Runs.of(setting.name, [trial.folder for trial in own], own[0].config)
-        for setting, own in zip(settings, by_setting, strict=True)
-    ]
-    console.say(
-        f"{len(trials):,} trials of {len(settings):,} settings in {folder}. "
-        f"The baseline is: {settings[0].name}"
-    )
     with contextlib.ExitStack() as closing:
 
         def start(gpus: Sequence[int] = ()) -> Worker:
@@ -56,8 +48,18 @@ def run(
 
         first = start()
         devices = first.call(worker.count_devices)
+        settings = pruning.pruned(request, settings, _check(first, settings, folder))
+        by_setting = [[_trial(name, trial, folder) for trial in own] for name, own in settings]
+        trials = [trial for own in by_setting for trial in own]
+        listed = [
+            Runs.of(setting.name, [trial.folder for trial in own], own[0].config)
+            for setting, own in zip(settings, by_setting, strict=True)
+        ]
+        console.say(
+            f"{len(trials):,} trials of {len(settings):,} settings in {folder}. "
+            f"The baseline is: {settings[0].name}"
+        )
         own = trials[shard[0] % shard[1] :: shard[1]]
-        _check(first, trials, {trial.folder for trial in own})
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(outcomes.lock_of(folder)):
             summary.check_writable(folder)
@@ -98,26 +100,28 @@ def _say_dropped(folder: Path, listed: Sequence[Runs]) -> None:
         )
 
 
-def _check(checker: Worker, trials: Sequence[_Trial], own: Collection[RunFolder]) -> None:
-    checked = set()
-    for trial in trials:
-        knobs = dataclasses.replace(trial.config.optim, learning_rate=0, weight_decay=0)
-        program = repr(dataclasses.replace(trial.config, seed=0, optim=knobs))
-        if program in checked and trial.folder.is_vacant():
-            continue
+def _check(checker: Worker, settings: Sequence[grid.Setting], folder: Path) -> list[Effective]:
+    """Checks every trial, and gives what each setting comes to."""
+    checked: dict[str, Effective] = {}
+
+    def check(trial: _Trial) -> Effective:
+        # Trials that differ only in these pass or fail alike, until one has begun.
+        knobs = {key: value for key, value in values.flat(trial.config).items() if key in _KNOBS}
+        program = repr(values.replaced(trial.config, dict.fromkeys(knobs, 0)))
         try:
-            if trial.folder not in own and not trial.folder.is_vacant():
-                # Another shard may be rotating its checkpoints.
-                experiment.manifest_to_resume(trial.config, trial.folder)
-                continue
-            checker.call(worker.check, trial.config, trial.folder)
+            if program not in checked or not trial.folder.is_vacant():
+                checked[program] = checker.call(worker.check, trial.config, trial.folder)
         except UserError as error:
             is_added = trial.title.startswith(grid.UNCHANGED)
             hint = " If that baseline is not wanted, name another with --baseline." * is_added
             raise UserError(
                 f"{error}\nThat is in the trial: {trial.title}. None has run.{hint}"
             ) from None
-        checked.add(program)
+        used = {key: knobs.get(key, value) for key, value in checked[program].values.items()}
+        return Effective(used, checked[program].unused)
+
+    by_setting = [[check(_trial(name, own, folder)) for own in trials] for name, trials in settings]
+    return [own[0] for own in by_setting]
 
 
 def _workers(
@@ -171,4 +175,5 @@ def _told(trial: _Trial, outcome: Outcome, metric: str) -> str:
         comparison.ranking_split(trial.config),
         comparison.ranking_metric(trial.config, metric),
     )
-    return f"{split} {metric} {trial.folder.read_result()[split][metric]:.4f}"
+    _, metrics, is_leaking = scoring.main_score(trial.folder.read_result(), [split])
+    return f"{scoring.title(split, is_leaking=is_leaking)} {metric} {metrics[metric]:.4f}"

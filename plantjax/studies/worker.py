@@ -23,6 +23,7 @@ from plantjax.errors import Diverged, UserError
 from plantjax.run_folder import RunFolder
 from plantjax.studies import outcomes
 from plantjax.studies.outcomes import Outcome
+from plantjax.unused_keys import Effective
 
 _read = dataset.RememberingReader()
 
@@ -68,8 +69,8 @@ def count_devices() -> int:
     return jax.local_device_count()
 
 
-def check(config: Config, folder: RunFolder) -> None:
-    experiment.check(config, folder, _read)
+def check(config: Config, folder: RunFolder) -> Effective:
+    return experiment.check(config, folder, _read)
 
 
 def train(config: Config, folder: RunFolder, shows_progress: bool) -> Outcome:

@@ -1,0 +1,147 @@
+"""Finds which photos belong together, where the user has not said.
+
+A photo's `source` is certain: its PlantVillage leaf, or the photo of which it is a variant. An
+inferred `group` is a guess, which shapes the splits that plantjax makes and no others.
+"""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from plantjax.data import leaf_map, variants
+from plantjax.data.index import Index
+from plantjax.data.sheet import column_key
+from plantjax.naming import in_a_line
+
+TURN_OFF = "data.groups=none turns that off."
+# The best first. Leaves are often numbered within their plant, and plants move between trays.
+_UNITS = (
+    *("plot", "plant", "pot", "tree", "vine", "bush", "seedling", "rosette", "individual"),
+    *("specimen", "tray", "leaf", "sample"),
+)
+_UNIT = "|".join(_UNITS)
+_TITLE = re.compile(rf"(id)?({_UNIT})(id|no|nr|num|number|name|code|tag|label|#)?\.?")
+_IN_PATH = re.compile(rf"(?<![a-z])({_UNIT})[ _-]?(?:id[ _-]?)?0*(\d+)")
+_ENOUGH_PLOTS = 10  # With fewer, a held-out plot is far more than its share of the photos.
+_ENOUGH_IN_PATHS = 5
+_MOST_CROPS = 15  # Or the square root of the number of photos, if that is more.
+
+
+class _Candidate(NamedTuple):
+    unit: str
+    origin: str  # In words.
+    cells: Sequence[str]
+
+
+def inferred(index: Index) -> Index:
+    has_groups = any(sample.group for sample in index.samples)
+    index = _with_variants(index if has_groups else _with_best_guess(index))
+    return _with_plantvillage_leaves(index)
+
+
+def _with_variants(index: Index) -> Index:
+    found = variants.sources(index)
+    if not any(found):
+        return index
+    pairs = zip(index.samples, found, strict=True)
+    index = dataclasses.replace(index, samples=[dataclasses.replace(s, source=n) for s, n in pairs])
+    shared = [count for name, count in collections.Counter(found).items() if name and count > 1]
+    note = (
+        f"Inferred groups from the file names: {sum(shared):,} photos are variants of "
+        f"{len(shared):,} source photos. {TURN_OFF}"
+    )
+    return index.noting(note) if shared else index
+
+
+def _with_plantvillage_leaves(index: Index) -> Index:
+    origins = leaf_map.origins(index)
+    if not any(origins):
+        return index
+    samples = []
+    for sample, origin in zip(index.samples, origins, strict=True):
+        if origin:
+            sample = dataclasses.replace(sample, source=origin.leaf)
+        if origin and sample.group in ("", leaf_map.original_photo(sample)):
+            # A block is many leaves, so it says nothing of a photo that the data holds out.
+            block = origin.block if sample.given_split in ("", "train") else ""
+            sample = dataclasses.replace(sample, group=block or origin.leaf, inferred=leaf_map.NAME)
+        samples.append(sample)
+    known = [origin.leaf for origin in origins if origin and not origin.block]
+    unknown = sum(map(bool, origins)) - len(known)
+    return dataclasses.replace(index, samples=samples).noting(
+        f"Inferred groups from PlantVillage's leaf map: {len(known):,} photos show "
+        f"{len(set(known)):,} leaves. "
+        + bool(unknown) * f"It lacks {unknown:,}, which are split in blocks of shots, with gaps. "
+        + TURN_OFF
+    )
+
+
+def _with_best_guess(index: Index) -> Index:
+    candidates = []
+    for candidate in _columns(index):
+        if _names_crops(candidate):
+            index = index.noting(
+                f"The values of {candidate.origin} look like kinds of plant, not individuals, so "
+                f"they are no groups: {in_a_line(sorted(set(candidate.cells) - {''}))}. If they "
+                "are individuals, set data.groups to that column."
+            )
+        else:
+            candidates.append(candidate)
+    if not (best := min(candidates or _paths(index), key=_rank, default=None)):
+        return index
+    samples = [
+        dataclasses.replace(sample, group=cell, inferred=best.origin) if cell else sample
+        for sample, cell in zip(index.samples, best.cells, strict=True)
+    ]
+    return dataclasses.replace(index, samples=samples).noting(
+        f"Inferred groups from {best.origin}: {sum(map(bool, best.cells)):,} photos in "
+        f"{_count(best.cells):,} groups. {TURN_OFF}"
+    )
+
+
+def _columns(index: Index) -> Iterator[_Candidate]:
+    targets = [sample.target for sample in index.samples]
+    for title, cells in index.columns.items():
+        match = _TITLE.fullmatch(column_key(title))
+        # A column of which each class has a value of its own, such as the target, names classes.
+        is_class = (
+            len(set(zip(cells, targets, strict=True))) == len(set(cells)) == len(set(targets))
+        )
+        if match and not is_class and 1 < _count(cells) < sum(map(bool, cells)):
+            yield _Candidate(match[2], f"the column {title}", cells)
+
+
+def _paths(index: Index) -> Iterator[_Candidate]:
+    """Such as plant12 in rust/plant12_day3.jpg, unless that only numbers a folder's photos."""
+    numbers = [dict(_IN_PATH.findall(sample.file.lower())) for sample in index.samples]
+    for unit in set().union(*numbers):
+        cells = [f"{unit} {own[unit]}" if unit in own else "" for own in numbers]
+        sizes = collections.Counter(
+            (cell, index.label_of(sample), sample.subset, sample.given_split)
+            for sample, cell in zip(index.samples, cells, strict=True)
+            if cell
+        )
+        repeated = sum(size for size in sizes.values() if size > 1)
+        if 2 * repeated > len(cells) and _count(cells) >= _ENOUGH_IN_PATHS:
+            yield _Candidate(unit, f"the {unit} numbers in the paths", cells)
+
+
+def _names_crops(candidate: _Candidate) -> bool:
+    """Whether it holds a few words, such as tomato, where individuals have numbers or codes."""
+    names = set(candidate.cells) - {""}
+    are_words = all(re.search(r"[^\W\d_]{3}", n) and not re.search(r"\d", n) for n in names)
+    are_numbered = all(name.casefold().startswith(candidate.unit) for name in names)  # Plant A.
+    are_few = len(names) <= max(_MOST_CROPS, len(candidate.cells) ** 0.5)
+    return candidate.unit != "plot" and are_words and are_few and not are_numbered
+
+
+def _rank(candidate: _Candidate) -> float:
+    if candidate.unit == "plot" and _count(candidate.cells) < _ENOUGH_PLOTS:
+        return _UNITS.index("tray") - 0.5
+    return _UNITS.index(candidate.unit)
+
+
+def _count(cells: Sequence[str]) -> int:
+    return len(set(cells) - {""})

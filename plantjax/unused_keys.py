@@ -1,0 +1,99 @@
+"""Which config keys have no effect on a run, given its other keys and its data."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from plantjax.augment import AUGMENTATIONS, CLAMP
+from plantjax.config import values
+from plantjax.config.schema import Config
+from plantjax.data.index import Sample
+from plantjax.run_folder import Manifest
+from plantjax.tasks import TASKS
+
+_FOR_STEPS = (
+    *("seed", "optim.", "augment.", "data.augment_on", "data.placement", "model.dropout"),
+    *("model.freeze", "model.keep_statistics", "train.batch_size", "train.label_smoothing"),
+    *("train.select_by", "train.watch", "train.patience_epochs"),
+)
+_Reason = tuple[str | tuple[str, ...], str]  # The starts of some keys, and why they have no effect.
+
+
+@dataclasses.dataclass(frozen=True)
+class Effective:
+    """What a config comes to. Runs with the same `values` are the same run."""
+
+    values: dict[str, Any]  # By dotted name.
+    unused: dict[str, str]  # Each other key, with the reason.
+
+
+def takes_steps(config: Config, epochs: int) -> bool:
+    return epochs > config.train.solve_head
+
+
+def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effective:
+    flat, unused = values.flat(manifest.config), dict[str, str]()
+    reasons = (
+        *_in_training(manifest.config, epochs),
+        *_in_optimizer(manifest.config, epochs),
+        *_in_data(manifest, samples),
+    )
+    for starts, reason in reasons:
+        unused = {key: reason for key in flat if key.startswith(starts)} | unused
+    # These two act only through the sizes that they lead to.
+    used = flat.keys() - unused.keys() - {"train.effort", "train.least_steps"}
+    return Effective({key: flat[key] for key in used} | {"train.epochs": epochs}, unused)
+
+
+def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:
+    train = config.train
+    if not takes_steps(config, epochs):
+        reason = (
+            "the run only solves for a head in closed form, and takes no gradient step "
+            "(with train.epochs=2 or more it would fine-tune)"
+        )
+        yield _FOR_STEPS, reason
+    if not TASKS[config.task].per_pixel:
+        yield "train.mask_loss", "it is for segmenters"
+    elif train.mask_loss == "dice":
+        yield ("train.label_smoothing", "train.class_weighting"), "train.mask_loss is dice"
+    if config.optim.schedule != "plateau" and not train.patience_epochs:
+        yield "train.watch", "neither early stopping nor optim.schedule=plateau is on"
+    if config.model.pretrained:
+        yield "model.normalisation", "pretrained weights bring their own"
+    if not any(config.augment.get(n) for n, own in AUGMENTATIONS.items() if own.stage == "colour"):
+        yield f"augment.{CLAMP}", "no colour is changed"
+
+
+def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
+    optim, schedule = config.optim, f"optim.schedule is {config.optim.schedule}"
+    if optim.name != "sgd" or not optim.momentum:
+        yield "optim.nesterov", "it is for SGD with momentum"
+    if optim.schedule != "plateau":
+        yield ("optim.plateau_epochs", "optim.least_learning_rate"), schedule
+    if optim.schedule != "step":
+        yield "optim.decay_epochs", schedule
+    if optim.schedule not in ("step", "plateau"):
+        yield "optim.decay_factor", schedule
+    if optim.schedule == "step" and not 0 < optim.decay_epochs < epochs:
+        reason = f"the rate does not drop within the run's {epochs} epochs"
+        yield ("optim.decay_factor", *["optim.decay_epochs"] * bool(optim.decay_epochs)), reason
+
+
+def _in_data(manifest: Manifest, samples: Sequence[Sample]) -> Iterator[_Reason]:
+    config, data = manifest.config, manifest.config.data
+    if (fit := manifest.preprocessing.fit) != "crop":
+        yield "data.view_fraction", f"data.fit is {fit}"
+    if TASKS[config.task].target_kind == "label" and not config.model.segmenter:
+        yield "data.mask_", "the run reads no masks"
+    if manifest.data.get("table") is False and TASKS[config.task].target_kind == "label":
+        yield ("data.file_column", "data.target_column", "data.split_column"), "there is no table"
+    given = {sample.split for sample in samples if sample.split == sample.given_split}
+    for split in ("val", "test"):
+        if split in given:
+            yield f"data.{split}_per_class", f"the data has its own {split} split"
+            yield f"data.{split}_fraction", f"the data has its own {split} split"
+        elif getattr(data, f"{split}_per_class"):
+            yield f"data.{split}_fraction", f"data.{split}_per_class is set"
+    if given >= {"val", "test"} and not data.folds:
+        yield "data.split_seed", "the data has its own splits"
