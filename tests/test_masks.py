@@ -1,5 +1,8 @@
 """Masks as people save them."""
 
+import dataclasses
+import re
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
@@ -7,6 +10,8 @@ from support import read_data, write_photos
 
 from plantjax import UserError
 from plantjax.data import rosettes
+from plantjax.data.masks.meaning import Meaning
+from plantjax.data.masks.values import Mask
 from plantjax.preprocessing import IGNORED
 
 SEGMENT, COUNT = {"task": "segment"}, {"task": "count"}
@@ -254,3 +259,84 @@ def test_a_table_without_masks_still_gives_its_splits_and_groups(tmp_path, leave
     masks, data = read_masks(tmp_path)
     np.testing.assert_array_equal(masks, np.array(leaves_by_plant) > 0)
     assert [(s.split, s.group) for s in data.samples[7:9]] == [("val", "p3"), ("test", "p4")]
+
+
+def seeds(count, side, gap=2, step=1):
+    """Square instances, numbered in 16 bits."""
+    numbers = np.arange(1, 19 * 19 + 1).reshape(19, 19)
+    square = np.pad(np.ones((side, side), int), (0, gap))
+    return np.uint16(np.kron(step * numbers * (numbers <= count), square))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shape"),
+    [
+        ("png", {"side": 6}),
+        ("tif", {"side": 6}),
+        ("png", {"side": 2}),  # As small as the shades along a smoothed edge.
+        ("tif", {"side": 5, "gap": 0}),  # They cover most of the edges.
+        ("png", {"side": 6, "step": 200}),
+    ],
+)
+def test_hundreds_of_instances_are_segmented_and_counted(tmp_path, suffix, shape):
+    counts = [256, 300, 255, 40, 327, 257, 260, 270, 280, 290]
+    truth = np.array([seeds(count, **shape) for count in counts])
+    written(tmp_path, list(map(Image.fromarray, truth)), suffix)
+    np.testing.assert_array_equal(read_masks(tmp_path)[0], truth > 0)
+    assert [int(sample.target) for sample in read_data(tmp_path, COUNT).samples] == counts
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_shades_in_16_bits_are_not_instances(tmp_path, leaves_by_plant, white):
+    soft = [with_shades(labels > 0) * white // 255 for labels in leaves_by_plant]
+    written(tmp_path, [Image.fromarray(np.uint16(mask)) for mask in soft])
+    np.testing.assert_array_equal(read_masks(tmp_path)[0], np.array(leaves_by_plant) > 0)
+
+
+def test_a_stored_meaning_rounds_as_it_did():
+    stored = {"labels": {"0": 0}, "other": 1, "by_index": True, "levels": [0, 201]}
+    meaning, numbers = Meaning("ab", **stored, is_smoothed_set=False), seeds(300, side=2)
+    mask = Mask(numbers, None, is_lossy=False, orientation=1)
+    np.testing.assert_array_equal(meaning.apply(mask), numbers > 100)
+    exact = dataclasses.replace(meaning, is_numbered_set=True)
+    np.testing.assert_array_equal(exact.apply(mask), numbers > 0)
+
+
+def diseased(i, lesions):
+    """One leaf. Every third is healthy."""
+    classes = np.zeros((40, 64), np.uint8)
+    classes[4 : 24 + i, 4:60] = 1
+    for x, y in lesions if i % 3 else ():
+        classes[y : y + 5, x : x + 5] = 2
+    return classes
+
+
+def in_colour(classes, colours=((0, 0, 0), (0, 176, 0), (255, 0, 0))):
+    return indexed(classes, colours).convert("RGB")
+
+
+@pytest.mark.parametrize("lesions", [[(10, 10)], [(10, 4), (30, 4)], [(10, 10), (30, 4), (50, 9)]])
+def test_a_leaf_and_its_lesions_are_classes_and_not_two_leaves(tmp_path, lesions):
+    truth = np.array([diseased(i, lesions) for i in range(10)])
+    masks, data = read_masks(written(tmp_path, list(map(in_colour, truth))))
+    assert data.masks.meaning.classes == ("0", "#00b000", "#ff0000")
+    np.testing.assert_array_equal(masks, truth)
+    with pytest.raises(UserError, match="not one for each leaf"):
+        read_data(tmp_path, COUNT)
+
+
+def test_stray_pixels_in_a_few_masks_are_no_class(tmp_path):
+    masks = [255 * diseased(i, []) for i in range(10)]
+    masks[3][10, 10:50:4] = 254
+    with pytest.raises(UserError, match="values 0, 254, 255, which"):
+        read_masks(written(tmp_path, list(map(grey, masks))))
+
+
+@pytest.mark.parametrize("background", [(0, 0, 0), (255, 255, 255)])
+def test_the_first_remedy_keeps_every_value_and_the_background(tmp_path, background):
+    truth = np.array([diseased(i, [(10, 4)]) for i in range(10)])
+    colours = background, (0, 176, 0), (255, 0, 0)
+    with pytest.raises(UserError, match="more than one way") as refusal:
+        read_masks(written(tmp_path, [in_colour(one, colours) for one in truth]))
+    remedy = re.search(r"(data\.\w+)=(\S+)", str(refusal.value)).groups()
+    np.testing.assert_array_equal(read_masks(tmp_path, [remedy])[0], truth)

@@ -7,18 +7,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from plantjax.data.masks import shapes
 from plantjax.data.masks import values as mask_values
 from plantjax.data.masks.meaning import Meaning
-from plantjax.data.masks.values import COLOUR, Mask, Survey, text
-from plantjax.errors import UserError
+from plantjax.data.masks.values import COLOUR, Survey, text
+from plantjax.errors import UserError, listing
 from plantjax.preprocessing import IGNORED
 
 KINDS = ("auto", "plant", "black_plant", "classes")
 APART = 48  # How far two levels of a smoothed mask must be to count as two.
 _TWO = ("background", "plant")
 _MOST_CLASSES = 32
-_FEW_VALUES = 6  # Up to here, values are more likely classes than leaves.
-_MASKS_SAMPLED = 12
 
 
 def decide(
@@ -36,6 +35,7 @@ def decide(
         by_index,
         levels,
         surveys[0].in_smoothed_set,
+        is_numbered_set=surveys[0].in_numbered_set,
     )
 
     def with_classes(by_value: Mapping[int, str]) -> Meaning:
@@ -71,13 +71,28 @@ def decide(
         return dataclasses.replace(reading, labels={"0": black, **reading.labels}, other=1 - black)
     raise UserError(
         f"The masks hold the values {_listed(found)}, which can be read in more than one way. "
-        "Set one of:\n"
-        "  data.mask_kind=plant        0 is background and all else plant, as for labelled leaves\n"
-        "  data.mask_kind=black_plant  0 is plant and all else background\n"
-        "  data.mask_kind=classes      each value is a class, and the lowest the background\n"
-        f"  data.mask_classes=soil={text(found[0])},crop={text(found[1])}  names each value\n"
-        "data.mask_ignore names a value that marks unlabelled pixels."
+        f"Set one of:{listing(_remedies(found, _along_edges(reading, surveys)))}"
     )
+
+
+def _remedies(found: Sequence[int], edges: collections.Counter[int]) -> list[str]:
+    """Those that keep every value apart come first, since the first is the one that gets tried."""
+    background_first = ",".join(map(text, sorted(found, key=lambda value: -edges[value])))
+    apart = {
+        f"mask_classes={background_first}": "a class for each value, the background first",
+        "mask_kind=classes": "a class for each value, and the lowest the background",
+    }
+    ignoring = {f"mask_ignore={text(found[-1])}": "that value marks unlabelled pixels"}
+    merging = {
+        "mask_kind=plant": "0 is background and all else plant, as for labelled leaves",
+        "mask_kind=black_plant": "0 is plant and all else background",
+    }
+    remedies = (
+        (apart if len(found) <= _MOST_CLASSES else {})
+        | (ignoring if len(found) > 2 else {})
+        | (merging if 0 in found else {})
+    )
+    return [f"data.{setting:<21}  {effect}" for setting, effect in remedies.items()]
 
 
 def _reads_indices(surveys: Sequence[Survey]) -> bool:
@@ -97,43 +112,35 @@ def _evident_kind(
     reading: Meaning, surveys: Sequence[Survey], each: Sequence[set[int]], found: Sequence[int]
 ) -> str:
     """Empty where the masks leave doubt."""
-    if not has_black_edges(reading, surveys):  # Then the background may be white.
+    if not has_black_background(reading, surveys):  # It may be white.
         return ""
     if len(found) == 2 or (set(found) == {0, 1, 255} and not any({1, 255} <= own for own in each)):
         return "plant"
-    if 255 in found and 1 in found:  # The usual value for unlabelled pixels.
+    # 255 is the usual value for unlabelled pixels, unless the numbering runs up to it or past it.
+    if {1, 255} <= set(found) and 254 not in found and not reading.is_numbered_set:
         return ""
     # Leaves are numbered in turn, so that a plant has all the values of any with fewer leaves.
     by_size = sorted(each, key=len)
     nested = [fewer <= more for fewer, more in itertools.pairwise(by_size)]
     are_leaves = sum(nested) > 0.9 * len(nested) and len(by_size[0]) < len(found) - 2
-    if len(found) > _MOST_CLASSES or (len(found) > _FEW_VALUES and are_leaves):
+    are_few = len(found) <= shapes.FEW_VALUES
+    if len(found) > _MOST_CLASSES or (are_leaves and not are_few):
         return "plant"
-    return "classes" if len(found) <= _FEW_VALUES and are_scattered(reading, surveys) else ""
+    return "classes" if are_few and shapes.are_classes(reading, surveys) else ""
 
 
-def has_black_edges(reading: Meaning, surveys: Sequence[Survey]) -> bool:
-    """Whether 0 is at least half of what is labelled along the masks' edges."""
-    border = collections.Counter[int]()
+def has_black_background(reading: Meaning, surveys: Sequence[Survey]) -> bool:
+    """Whether 0 is at least half of what is labelled along the edges, or the rest are instances."""
+    edges = _along_edges(reading, surveys)
+    return reading.is_numbered_set or 2 * edges[0] >= edges.total()
+
+
+def _along_edges(reading: Meaning, surveys: Sequence[Survey]) -> collections.Counter[int]:
+    """Labelled pixels by value."""
+    edges = collections.Counter[int]()
     for survey in surveys:
-        border.update(reading.values_of(survey, border=True))
-    return 2 * border[0] >= sum(n for value, n in border.items() if reading.label(value) != IGNORED)
-
-
-def are_scattered(reading: Meaning, surveys: Sequence[Survey]) -> bool:
-    """Whether a value usually covers several patches of one mask, as a class does and no leaf."""
-    from scipy import ndimage  # Slow to import.
-
-    patches = []
-    for survey in surveys[:: max(len(surveys) // _MASKS_SAMPLED, 1)]:
-        own = [value for value in reading.values_of(survey) if value]
-        labels = {text(value): i for i, value in enumerate(own, 1)} | dict(reading.labels)
-        numbered = dataclasses.replace(reading, labels=labels, other=0)
-        mask = numbered.apply(Mask.of(survey.path))
-        for number in range(1, len(own) + 1):
-            sizes = np.bincount(ndimage.label(mask == number, np.ones((3, 3)))[0].ravel())[1:]
-            patches += [np.sum(sizes > sizes.sum() / 20)] if len(sizes) else []
-    return bool(patches) and np.median(patches) > 1
+        edges.update(reading.values_of(survey, border=True))
+    return collections.Counter({v: n for v, n in edges.items() if reading.label(v) != IGNORED})
 
 
 def _levels(surveys: Sequence[Survey]) -> list[int]:

@@ -21,13 +21,14 @@ class Meaning:
     levels: Sequence[int]  # What the pixels of a smoothed mask are rounded to.
     is_smoothed_set: bool  # Whether even a mask of few values has been smoothed.
     orientation: str = "auto"  # How a mask lies on a turned photo, where its size does not tell.
+    is_numbered_set: bool = False  # Whether its values number instances, so that none is a shade.
 
     def apply(self, mask: Mask) -> np.ndarray:
         """Class numbers, uint8 [H, W]."""
         counts = mask.counts()
         found = np.array(list(counts))
         values = found if mask.palette is None or self.by_index else mask.palette[found]
-        if mask.is_smoothed(counts, self.is_smoothed_set):
+        if mask.is_smoothed(counts, self.is_smoothed_set, self.is_numbered_set):
             values = _nearest(values, self.levels)
         labels = np.array(list(map(self.label, values.tolist())), np.uint8)
         if mask.values.dtype != np.uint8:

@@ -59,9 +59,9 @@ class Mask:
     def counts(self) -> Counts:
         return _counted(self.values)
 
-    def is_smoothed(self, counts: Counts, in_smoothed_set: bool) -> bool:
+    def is_smoothed(self, counts: Counts, in_smoothed_set: bool, in_numbered_set: bool) -> bool:
         """Whether some of its values are only ringing, or shades along an edge."""
-        if self.is_lossy or self.palette is not None or len(counts) < 3:
+        if self.is_lossy or in_numbered_set or self.palette is not None or len(counts) < 3:
             return self.is_lossy
         return in_smoothed_set or (
             len(counts) >= _MANY and 2 * len(self._thin(counts)) > len(counts)
@@ -131,14 +131,16 @@ class Survey:
     is_smoothed: bool
     has_specks: bool
     in_smoothed_set: bool
+    in_numbered_set: bool
+    highest: int  # Of all its values.
     border: Counts
 
     @classmethod
-    def of(cls, path: Path, in_smoothed_set: bool) -> "Survey":
+    def of(cls, path: Path, in_smoothed_set: bool, in_numbered_set: bool) -> "Survey":
         encoded = decode.read_bytes(path)
         mask = Mask.of(encoded)
         values, counts = mask.values, mask.counts()
-        is_smoothed = mask.is_smoothed(counts, in_smoothed_set)
+        is_smoothed = mask.is_smoothed(counts, in_smoothed_set, in_numbered_set)
         return cls(
             path,
             hashlib.sha256(encoded).hexdigest(),
@@ -147,7 +149,9 @@ class Survey:
             mask.flat_counts() if is_smoothed else counts,
             {} if mask.palette is None else {i: int(mask.palette[i]) for i in counts},
             is_smoothed,
-            not is_smoothed and mask.has_specks(counts),
+            not (is_smoothed or in_numbered_set) and mask.has_specks(counts),
             in_smoothed_set,
+            in_numbered_set,
+            max(counts),
             _counted(np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])),
         )
