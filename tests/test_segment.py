@@ -22,7 +22,7 @@ from support import (
 )
 
 import plantjax
-from plantjax import hardware, tiles
+from plantjax import hardware, scoring, tiles
 from plantjax.augment import Augmenter
 from plantjax.models.kernels import unpooling
 from plantjax.preprocessing import IGNORED, Preprocessing
@@ -52,11 +52,46 @@ def test_scores_equal_scikit_learns_in_the_step_and_at_the_end(scored):
             (t[t != IGNORED], x.argmax(2)[t != IGNORED]) for x, t in zip(logits, truth, strict=True)
         ]
         first = score(*pairs[0], labels=[1, 2], average="macro")
-        expected[name] = (first + score(*pairs[1], labels=[1], average="macro") + 1) / 3
+        expected[name] = (first + score(*pairs[1], labels=[1], average="macro")) / 2
     in_step = TASK.metrics(TASK.sums(logits, truth, np.ones(4)))
     judged = [TASK.judge(TASK.at_size(x, (6, 6)), t) for x, t in zip(logits, truth, strict=True)]
     assert TASK.final_metrics(judged) == pytest.approx(expected)
     assert {name: in_step[name] for name in expected} == pytest.approx(expected)
+
+
+def strips(*widths):
+    """Masks [N, 2, 4] whose first columns are plant."""
+    return np.uint8([np.tile(np.arange(4) < width, (2, 1)) for width in widths])
+
+
+@pytest.mark.parametrize(
+    ("true", "predicted", "cells", "iou", "dice", "nothing", "false"),
+    [
+        ([2] * 3 + [0] * 7, [0] * 10, [0] * 3 + [""] * 7, 0, 0, 7, 0),
+        ([2, 2, 0, 0], [2, 1, 0, 1], [1, 0.5, "", 0], 1.5 / 3, (1 + 2 / 3) / 3, 1, 1),
+        ([0, 0], [0, 0], ["", ""], 0, 0, 2, 0),
+    ],
+)
+def test_an_empty_mask_counts_only_if_something_is_found_in_it(
+    true, predicted, cells, iou, dice, nothing, false
+):
+    task, truth, masks = Segment("ab", loss="both"), strips(*true), strips(*predicted)
+    judged, expected = list(map(task.judge, masks, truth)), {"iou": iou, "dice": dice}
+    assert task.final_metrics(judged) == pytest.approx(expected)
+    in_step = task.metrics(task.sums(np.float32(np.eye(2)[masks]), truth, np.ones(len(true))))
+    assert {name: in_step[name] for name in expected} == pytest.approx(expected)
+    unlabelled = task.judge(masks[0], np.full_like(truth[0], IGNORED))
+    assert task.remarks([*judged, unlabelled]) == {
+        "empty_and_nothing_found": nothing,
+        "empty_with_false_find": false,
+    }
+
+    rows = list(map(task.scored_row, judged))
+    assert [row["iou"] for row in rows] == cells
+    older = [{key: "1.0" if v == "" else str(v) for key, v in row.items()} for row in rows]
+    for own in (rows, older):
+        scores = scoring.resampled(task, own, np.arange(len(own)))
+        assert {name: s.value for name, s in scores.items()} == pytest.approx(expected, abs=1e-6)
 
 
 def test_losses_by_hand_and_for_empty_masks(scored):

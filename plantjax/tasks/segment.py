@@ -97,11 +97,26 @@ class Segment(Task):
         return _shares((truth * predicted).sum(axis=2), truth.sum(axis=2), predicted.sum(axis=2))
 
     def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
-        labelled = np.array([row["iou"] != "" for row in rows], float)
-        return {name: column(rows, name) for name in _SCORES} | {"labelled": labelled}
+        # Older runs wrote a score of 1 where nothing was true and nothing was predicted.
+        is_empty = (column(rows, "area_pixels") == 0) & (column(rows, "iou") == 1)
+        scored = 1.0 * (np.array([row["iou"] != "" for row in rows]) & ~is_empty)
+        return {name: scored * column(rows, name) for name in _SCORES} | {"labelled": scored}
 
     def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
+        """0 where no image has a score: nothing then shows that the model finds anything."""
         return {name: sums[name] / np.maximum(sums["labelled"], 1) for name in _SCORES}
+
+    def remarks(self, judged: Sequence[Judged]) -> dict[str, int]:
+        # A mask that is ignored throughout is not known to be empty.
+        found = [
+            bool(one.shares["predicted"][1:].any())
+            for one in judged
+            if one.shares["true"][0] and not one.shares["true"][1:].any()
+        ]
+        return {
+            "empty_and_nothing_found": found.count(False),
+            "empty_with_false_find": found.count(True),
+        }
 
     def merge_views(self, outputs: jax.Array) -> jax.Array:
         return outputs.mean(axis=1)
@@ -179,14 +194,12 @@ def _histogram(mask: np.ndarray) -> list[int]:
 def _shares(hits: Any, true: Any, predicted: Any) -> dict[str, Any]:
     """From pixels by image and class [B, K], for NumPy and JAX alike.
 
-    An image's score is the mean over the foreground classes that it has or is said to have, and 1
-    if there are none.
+    An image's score is the mean over the foreground classes that it has or is said to have. If
+    there are none it has no score, and `labelled`, which counts the scores, is 0.
     """
     both, sizes = hits[:, 1:], (true + predicted)[:, 1:]
-    present, labelled = (sizes > 0).sum(axis=1), 1.0 * (true.sum(axis=1) > 0)
+    present = (sizes > 0).sum(axis=1)
     scores = {"iou": both / (sizes - both).clip(1), "dice": 2 * both / sizes.clip(1)}
-    means = {
-        name: labelled * (score.sum(axis=1) + (present == 0)) / present.clip(1)
-        for name, score in scores.items()
-    }
+    means = {name: score.sum(axis=1) / present.clip(1) for name, score in scores.items()}
+    labelled = 1.0 * (present > 0)
     return means | {"labelled": labelled, "hits": hits, "true": true, "predicted": predicted}

@@ -223,6 +223,10 @@ class Task(abc.ABC):
     def final_metrics(self, judged: Sequence[Judged]) -> Metrics:
         return self.metrics(summed(judged))
 
+    def remarks(self, judged: Sequence[Judged]) -> dict[str, int]:
+        """Numbers of photos, by name, that a reader needs beside the `final_metrics`."""
+        return {}
+
 
 def summed(judged: Sequence[Judged]) -> Sums:
     return {name: sum(np.float64(one.shares[name]) for one in judged) for name in judged[0].shares}
