@@ -9,12 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from plantjax.data import decode, files, sources, tables
+from plantjax.data import decode, files, sheet, sources, tables
 from plantjax.data.index import Index
 from plantjax.errors import UserError
 
 _PORTION = 40
-_TABLES = (".csv", ".tsv")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +53,9 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
     for path in places:
         if not path.exists():
             raise UserError(f"There is no file or folder {path}.")
-        if path.suffix.lower() in _TABLES and path.is_file():
-            if len(given) > 1:
-                raise UserError(f"Give the table {path} alone, without other photos.")
+        if len(given) > 1 and tables.is_table(path, file_column):
+            raise UserError(f"Give the table {path} alone, without other photos.")
+        if len(given) == 1 and path.suffix.lower() in sheet.SUFFIXES and path.is_file():
             names, paths, columns = tables.listed_photos(path, file_column)
             folders = {photo.parent for photo in paths if photo.exists()} - {path.parent.absolute()}
             return Selection(names, paths, [path, *folders], columns=columns)

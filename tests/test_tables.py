@@ -54,7 +54,11 @@ def test_keys_name_the_table_and_its_columns(tmp_path):
         ("file,label\n", "no rows"),
         ('file,label,note\na.jpg,x,"tall\né.png,y,\n', "line 2 has a quote that is not closed"),
         ("file,label,s1,s2\na.jpg,x,train,test\n", "data.split_column to one of: s1, s2"),
-        ("file,label\né.png,x\n".encode("cp1252"), "CSV UTF-8"),
+        ("file,label\na.jpg,#N/A\n", "line 2: a.jpg has the formula error #N/A"),
+        ("file,label\na.jpg,葉、錆\n".encode("shift_jis"), "CSV UTF-8"),
+        ("file,label\na.jpg,é\n".encode("utf-8-sig") + b"b 1.jpg,\xe9\n", "CSV UTF-8"),
+        ("file,label\na.jpg,x\n".encode("utf-16")[:-1], "is damaged"),
+        ("", "is empty"),
     ],
 )
 def test_doubtful_tables_are_refused_with_the_cause(tmp_path, text, message):

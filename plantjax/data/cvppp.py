@@ -1,8 +1,10 @@
 """The CVPPP challenges' layout: DIR/A1/plant001_rgb.png, _fg.png, _label.png and A1.csv."""
 
 import collections
+import contextlib
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +60,12 @@ def _beside(photos: list[Path], ending: str) -> list[Path]:
 
 
 def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
-    names = rf"({re.escape(directory.name)}|A\d+)\.csv"  # The directory may have been renamed.
-    tables = [path for path in sorted(directory.iterdir()) if re.fullmatch(names, path.name, re.I)]
+    names = rf"{re.escape(directory.name)}|A\d+"  # The directory may have been renamed.
+    tables = sheet.candidates(
+        path
+        for path in directory.iterdir()
+        if re.fullmatch(names, path.stem, re.I) and path.suffix.lower() in sheet.SUFFIXES
+    )
     if len(tables) > 1:
         raise UserError(f"{tables[0]} and {tables[1].name} could both hold the counts. Move one.")
     if tables:
@@ -73,15 +79,8 @@ def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
 
 
 def _from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) -> list[str]:
-    rows = sheet.read_rows(path)
-    pairs = [(row[0], row[1]) for row in rows]
-    if any(any(row[2:]) for row in rows):  # Not CVPPP's own two columns, so it needs a header.
-        table = sheet.read(path, sheet.FILE_COLUMNS)
-        titles = (
-            table.require(sheet.FILE_COLUMNS, "data.file_column"),
-            table.require(count_columns, "data.target_column"),
-        )
-        pairs = list(zip(*map(table.cells, titles), strict=True))
+    names = {loose_name(name) for photo in photos for name in (photo.name, photo.stem)}
+    pairs = _pairs(path, lambda cell: loose_name(cell) in names, count_columns)
     counts = collections.defaultdict(set)
     for name, count in pairs:
         counts[loose_name(name)].add(count)
@@ -89,3 +88,33 @@ def _from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) ->
     if wrong := [photo.name for photo, own in zip(photos, found, strict=True) if len(own) != 1]:
         raise UserError(f"{path} needs one count for each of these photos:{listing(wrong)}")
     return [next(iter(own)) for own in found]
+
+
+def _pairs(
+    path: Path, is_name: Callable[[str], bool], count_columns: Sequence[str]
+) -> list[tuple[str, str]]:
+    """Names and counts. Without a header, the counts are the one other column with numbers."""
+    rows = sheet.read_rows(path, is_name)
+    if any(any(row[2:]) for row in rows):  # Not CVPPP's own two columns, so a header decides.
+        with contextlib.suppress(sheet.NotATable):
+            table = sheet.read(path, sheet.FILE_COLUMNS)
+            titles = (
+                table.require(sheet.FILE_COLUMNS, "data.file_column"),
+                table.require(count_columns, "data.target_column"),
+            )
+            return list(zip(*map(table.cells, titles), strict=True))
+    if not (named := [row for row in rows if any(map(is_name, row))]):
+        return []
+    columns = list(itertools.zip_longest(*named, fillvalue=""))
+    names = max(columns, key=lambda cells: sum(map(is_name, cells)))
+    numbers = [
+        cells
+        for cells in columns
+        if cells is not names and any(cell[:1].isdigit() for cell in cells)
+    ]
+    if len(numbers) != 1:
+        raise UserError(
+            f"{path} has {len(numbers)} columns of numbers beside the photos' names. "
+            "Give it one, or a header row that names the columns file and count."
+        )
+    return list(zip(names, numbers[0], strict=True))

@@ -1,4 +1,4 @@
-"""A table with a row per photo: DIR/labels.csv, or data.table."""
+"""A table with a row per photo: DIR/labels.csv or the like, or data.table."""
 
 import collections
 import functools
@@ -49,6 +49,8 @@ def read(root: Path, request: Request) -> Index | None:
         first = first_rows.setdefault(sample.file, row)
         if not sample.target:
             problems.append(f"line {line}: {names[row]} has no {target_title or request.kind}")
+        elif sample.target in sheet.FORMULA_ERRORS:
+            problems.append(f"line {line}: {names[row]} has the formula error {sample.target}")
         elif samples.setdefault(first, sample) != sample:
             problems.append(f"line {line}: {names[row]} differs from line {table.lines[first]}")
     if problems:
@@ -116,13 +118,24 @@ def _opened(path: Path, file_column: str, *fallbacks: str) -> tuple[sheet.Sheet,
     return table, table.require(file_columns, "data.file_column")
 
 
-def default_table(root: Path) -> Path | None:
-    return next((path for path in root.iterdir() if path.name.lower() == DEFAULT_NAME), None)
+def default_table(root: Path, file_column: str = "") -> Path | None:
+    named = (path for path in root.iterdir() if path.stem.lower() == Path(DEFAULT_NAME).stem)
+    found = sheet.candidates(path for path in named if is_table(path, file_column))
+    if len(found) > 1:
+        raise UserError(
+            f"{' and '.join(path.name for path in found)} in {root} could each be the table. "
+            f"Keep one, or name it, as in --config.data.table={found[0]}."
+        )
+    return next(iter(found), None)
+
+
+def is_table(path: Path, file_column: str) -> bool:
+    return sheet.is_table(path, [*filter(None, [file_column]), *sheet.FILE_COLUMNS])
 
 
 def _table_path(root: Path, request: Request) -> Path | None:
     if not request.table:
-        return default_table(root)
+        return default_table(root, request.file_column)
     for path in (root / request.table, Path(request.table).expanduser()):
         if path.is_file():
             return Path(os.path.abspath(path))
