@@ -58,7 +58,7 @@ def _shapes(reading: Meaning, survey: Survey) -> Iterator[tuple[int, _Shape]]:
             own = mask[box] == number
             sizes = np.bincount(ndimage.label(own, _NEIGHBOURS)[0].ravel())[1:]
             shape = _Shape(
-                is_scattered=np.count_nonzero(sizes > sizes.sum() / 20) > 1,
+                is_scattered=len(sizes[sizes > sizes.sum() / 20]) > 1,
                 is_enclosed=not outside[box][own].any(),
                 is_solid=ndimage.binary_erosion(own, _NEIGHBOURS).any(),
             )
