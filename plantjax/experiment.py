@@ -152,9 +152,7 @@ def _prepare(
     config: Config, folder: RunFolder, origin: Origin, stored: Manifest | None, read: Reader
 ) -> tuple[Plan, Dataset]:
     data = _read_data(config, folder, origin.ancestry, stored, read)
-    return planning.make(
-        config, data, hardware.start(), origin, stored.chosen if stored else None
-    ), data
+    return planning.make(config, data, hardware.start(), origin, stored), data
 
 
 def manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
@@ -188,7 +186,7 @@ def _read_data(
     begun = stored if folder.split.exists() or folder.checkpoints.exists() else None
     data = read(config, ancestry, begun.decisions if begun else None)
     given = os.path.expanduser(config.data.path)
-    is_folder = os.path.isdir(given) and not (config.data.folders or data.index.is_table)
+    is_folder = os.path.isdir(given) and not (config.data.folders or data.index.table)
     places = [Path(given)] if is_folder else data.index.places
     if any(folder.path.resolve().is_relative_to(place.resolve()) for place in places):
         raise UserError(

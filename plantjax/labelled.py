@@ -20,9 +20,8 @@ def as_stored(folder: RunFolder, manifest: Manifest, root: Path | None = None) -
     """All the run's photos, where they were or under `root`. They need not be there."""
     root = root or Path(folder.read_outcome()["data_root"])
     listed = [root / name for name in manifest.data.get("folders", ())]
-    samples = folder.read_split()
-    columns = {"file": [s.file for s in samples]} if manifest.data.get("table") else {}
-    return Index(root, samples, columns, folders=listed, has_masks=bool(manifest.mask_meaning))
+    has_masks, table = bool(manifest.mask_meaning), manifest.data.get("table", "")
+    return Index(root, folder.read_split(), folders=listed, has_masks=has_masks, table=table)
 
 
 def own(

@@ -26,7 +26,7 @@ def of(plan: Plan, data: Dataset) -> Manifest:
             "fingerprint": data.fingerprint(),
             "images": data.counts(),
             "generated": data.index.generated,
-            "table": data.index.is_table,
+            "table": data.index.table,
             "folders": [files.relative(folder, data.index.root) for folder in data.index.folders],
             "masks": data.masks and dataclasses.asdict(data.masks.meaning),
         },

@@ -17,7 +17,12 @@ READING = Reading(ignores_hot_pixels=False, on_black=False, to_srgb=False)
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] > 1:
         return stored
-    return stored | {"preprocessing": stored["preprocessing"] | {"reading": dict(vars(READING))}}
+    # Its segmenters scored an empty mask with nothing found as 1.
+    facts = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
+    return stored | {
+        "preprocessing": stored["preprocessing"] | {"reading": dict(vars(READING))},
+        "task": stored["task"] | facts,
+    }
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from plantjax.models.kernels import deterministic
 from plantjax.models.network import Network
 from plantjax.origin import Arrays, Origin
 from plantjax.preprocessing import Preprocessing
+from plantjax.run_folder import Manifest
 from plantjax.tasks import TASKS
 from plantjax.tasks.task import Problem, Task
 
@@ -61,15 +62,15 @@ def make(
     dataset: Dataset,
     platform: Platform,
     origin: Origin,
-    sizes: Mapping[str, int] | None = None,
+    begun: Manifest | None = None,
 ) -> Plan:
-    """`sizes` are those chosen when the run began, which may have been on another device."""
-    sizes = sizing.choose(config, dataset, platform) if sizes is None else sizes
+    """A run that has `begun` keeps its task and its sizes, which may be another device's."""
+    sizes = begun.chosen if begun else sizing.choose(config, dataset, platform)
     config = values.replaced(config, sizes)
     if config.data.image_size < _LEAST_SIDE:
         raise UserError(f"data.image_size={config.data.image_size} is too small; use 8 or more.")
     problem = dataset.problem(config)
-    task = TASKS[config.task].posed(problem)
+    task = begun.rebuilt_task() if begun else TASKS[config.task].posed(problem)
     for key in ("select_by", "watch"):
         if (name := getattr(config.train, key)) not in task.metric_signs and (
             name or key == "watch"

@@ -93,7 +93,8 @@ def _source(photo: Any) -> decode.Source:
             raise UserError("A photo's path is empty. For the current folder, give a dot.")
         return Path(photo).expanduser()
     if hasattr(photo, "read") or isinstance(photo, bytearray):
-        return bytes(photo.read() if hasattr(photo, "read") else photo)
+        content = photo.read() if hasattr(photo, "read") else photo
+        return decode.NamedBytes(content, str(getattr(photo, "name", "")))
     return np.asarray(photo) if hasattr(photo, "__array__") else photo
 
 

@@ -45,7 +45,7 @@ class Score:
 
     value: float
     left_out: np.ndarray  # [G]: the metric without each group.
-    sizes: np.ndarray  # [G]: their photos.
+    sizes: np.ndarray  # [G]: their photos that have a score.
 
 
 def scores(
@@ -53,21 +53,25 @@ def scores(
     groups: np.ndarray,
     summarise: Callable[[dict[str, np.ndarray]], Mapping[str, np.ndarray]],
 ) -> dict[str, Score]:
-    """By metric, from each photo's `shares` [N, ...] of the sums and its group [N], from 0."""
+    """By metric, from each photo's `shares` [N, ...] of the sums and its group [N], from 0.
+
+    Where some photos have no score, the share `labelled` is 1 for those that do.
+    """
     members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     totals = {name: share.sum(axis=0) for name, share in shares.items()}
     rests = summarise({name: totals[name] - members @ share for name, share in shares.items()})
-    sizes = np.bincount(groups)
+    sizes = np.bincount(groups, shares.get("labelled"))
     return {name: Score(float(v), rests[name], sizes) for name, v in summarise(totals).items()}
 
 
 def mean(runs: Sequence[Score], limits: Range) -> Estimate:
     """The mean over `runs` that differ only in their seed."""
-    value, groups = _value(runs), len(runs[0].sizes)
+    value, groups = _value(runs), len(_sizes(runs))
     if groups < 2:
         return Estimate(value, None)
     margin = _margin([(1, runs)], ALPHA)
-    if not margin:  # All groups agree, as in a perfect score, but some that are unseen may not.
+    # All groups agree, as in a perfect score, but some that are unseen may not.
+    if not margin or value == limits.most:
         unseen = _unseen_share(groups, ALPHA)
         low = value - unseen * min(value - limits.least, 1)
         return Estimate(value, (low, value + unseen * min(limits.most - value, 1)))
@@ -86,7 +90,7 @@ def difference(
     runs: Sequence[Score], baseline: Sequence[Score], limits: Range, comparisons: int = 1
 ) -> Estimate:
     """Paired on the groups. The intervals of all `comparisons` hold together 95% of the time."""
-    value, sizes = _value(runs) - _value(baseline), runs[0].sizes
+    value, sizes = _value(runs) - _value(baseline), _sizes([*runs, *baseline])
     if len(sizes) < 2:
         return Estimate(value, None)
     alpha = 1 - (1 - ALPHA) ** (1 / comparisons)  # Šidák's.
@@ -102,6 +106,12 @@ def _value(runs: Sequence[Score]) -> float:
     return float(np.mean([run.value for run in runs]))
 
 
+def _sizes(runs: Sequence[Score]) -> np.ndarray:
+    """Of the groups that have a score in any of the `runs`. The others are no evidence."""
+    sizes = np.max([run.sizes for run in runs], axis=0)
+    return sizes[sizes > 0]
+
+
 def _unseen_share(seen: int, alpha: float) -> float:
     """How common something can be that `seen` draws did not show (Clopper and Pearson)."""
     return 1 - (alpha / 2) ** (1 / seen)
@@ -110,8 +120,9 @@ def _unseen_share(seen: int, alpha: float) -> float:
 def _margin(terms: Sequence[tuple[int, Sequence[Score]]], alpha: float) -> float:
     """Half the width of Student's interval for a signed sum of means over seeds."""
     left_out = sum(sign * np.mean([run.left_out for run in runs], axis=0) for sign, runs in terms)
-    sizes = terms[0][1][0].sizes
-    by_groups = (len(sizes) - 1) * float(np.var(left_out))
+    every = [run for _, runs in terms for run in runs]
+    sizes, is_scored = _sizes(every), np.any([run.sizes for run in every], axis=0)
+    by_groups = (len(sizes) - 1) * float(np.var(np.compress(is_scored, left_out)))
     # A few large groups among many small ones count for fewer (Kish).
     groups_freedom = max(sizes.sum() ** 2 / np.square(sizes).sum() - 1, 1)
 

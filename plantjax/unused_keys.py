@@ -86,7 +86,7 @@ def _in_data(manifest: Manifest, samples: Sequence[Sample]) -> Iterator[_Reason]
         yield "data.view_fraction", f"data.fit is {fit}"
     if TASKS[config.task].target_kind == "label" and not config.model.segmenter:
         yield "data.mask_", "the run reads no masks"
-    if manifest.data.get("table") is False and TASKS[config.task].target_kind == "label":
+    if manifest.data.get("table") == "" and TASKS[config.task].target_kind == "label":
         yield ("data.file_column", "data.target_column", "data.split_column"), "there is no table"
     given = {sample.split for sample in samples if sample.split == sample.given_split}
     for split in ("val", "test"):

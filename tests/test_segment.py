@@ -1,5 +1,6 @@
 """The segment task, from its loss to the masks that it writes."""
 
+import dataclasses
 import shutil
 
 import jax
@@ -9,6 +10,7 @@ import timm_reference
 from PIL import Image
 from sklearn import metrics
 from support import (
+    FORMAT_1,
     SEGMENTER,
     contents,
     make_trainer,
@@ -22,7 +24,7 @@ from support import (
 )
 
 import plantjax
-from plantjax import hardware, scoring, tiles
+from plantjax import hardware, migrations, scoring, tiles, uncertainty
 from plantjax.augment import Augmenter
 from plantjax.models.kernels import unpooling
 from plantjax.preprocessing import IGNORED, Preprocessing
@@ -94,6 +96,18 @@ def test_an_empty_mask_counts_only_if_something_is_found_in_it(
         assert {name: s.value for name, s in scores.items()} == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("scores", [[], [1.0], [1.0, 1.0], [0.9, 0.5, 0.7]])
+def test_images_without_a_score_do_not_change_an_interval(scores):
+    def estimates(cells):
+        rows = [{"area_pixels": int(cell != ""), "iou": cell, "dice": cell} for cell in cells]
+        score = scoring.resampled(TASK, rows, np.arange(len(rows)))["iou"]
+        worse = dataclasses.replace(score, value=0, left_out=0 * score.left_out)
+        limits = TASK.metric_ranges["iou"]
+        return uncertainty.mean([score], limits), uncertainty.difference([score], [worse], limits)
+
+    assert estimates([*scores, *[""] * 20]) == estimates(scores or [""])
+
+
 def test_losses_by_hand_and_for_empty_masks(scored):
     logits = np.log(np.float32([[[[0.8, 0.2], [0.4, 0.6], [0.5, 0.5]]]]))
     truth = np.uint8([[[0, 1, IGNORED]]])
@@ -106,6 +120,16 @@ def test_losses_by_hand_and_for_empty_masks(scored):
 
     assert TASK.loss(*scored)[2:] == pytest.approx([0, 0], abs=1e-6)
     assert np.isfinite(jax.grad(lambda x: TASK.loss(x, scored[1]).sum())(scored[0])).all()
+
+
+@pytest.mark.parametrize(("is_older", "validated"), [(False, 0), (True, 0.75)])
+def test_a_resumed_run_validates_as_it_began(is_older, validated):
+    stored = read_json(FORMAT_1 / "count/segmenter/config.json")
+    stored = migrations.manifest(stored | {"format_version": 1 if is_older else 2})
+    task, truth = Segment(stored["classes"], **stored["task"]), strips(2, 0, 0, 0)
+    sums = task.sums(np.float32(np.eye(2)[0 * truth]), truth, np.ones(4))
+    assert task.metrics(sums)["iou"] == validated
+    assert task.final_metrics(list(map(task.judge, 0 * truth, truth)))["iou"] == 0
 
 
 def test_unpooling_equals_pytorchs_with_ties_and_gradients():

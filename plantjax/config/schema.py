@@ -42,9 +42,7 @@ class Data:
         "A folder, a table, `tfds:NAME`, `release:plantvillage` or `generated:NAME`.",
         role="data",
     )
-    table: str = key(
-        "", "The table of photos, if it is not `labels.csv` in the folder.", role="data"
-    )
+    table: str = key("", "The table of photos, if it is not `labels.*` in the folder.", role="data")
     folders: tuple[str, ...] = key(
         (), "A folder for each class, named as the class; relative to any `data.path`.", role="data"
     )

@@ -19,7 +19,7 @@ def assign(index: Index, source: str) -> Index:
     source = source or index.groups
     if source.lower() in ("", NONE):
         return dataclasses.replace(index, groups="")
-    groups = _read(index, source)
+    groups = ["" if group in sheet.FORMULA_ERRORS else group for group in _read(index, source)]
     matched = sum(map(bool, groups))
     if not matched:
         raise UserError(

@@ -92,6 +92,7 @@ class Index:
     kind: str = "label"
     has_masks: bool = False  # Whether the targets are files.
     mask_kind: str = "auto"  # What data.mask_kind defaults to for this layout.
+    table: str = ""  # The table that lists the photos, if one does, relative to the root.
     refusals: list[str] = dataclasses.field(default_factory=list)  # Why no run may start on it.
 
     def label_of(self, sample: Sample) -> str:
@@ -102,12 +103,8 @@ class Index:
         return dataclasses.replace(self, notes=[*self.notes, note])
 
     @property
-    def is_table(self) -> bool:
-        return bool(self.columns)
-
-    @property
     def places(self) -> list[Path]:
-        """The folders that hold the data, where nothing may be written.
+        """The folders and any table that hold the data, where nothing may be written.
 
         A table names its photos, so a new folder beside it is no part of them.
         """
@@ -115,7 +112,9 @@ class Index:
         parents = sorted(set(map(os.path.dirname, names)) - {""})
         outside = [self.root / parent for parent in parents if parent.startswith("..")]
         tops = {self.root / p.partition("/")[0] for p in parents if not p.startswith("..")}
-        return [*(sorted(tops) if self.is_table else self.folders or [self.root]), *outside]
+        if self.table:
+            return [self.root / os.path.basename(self.table), *sorted(tops), *outside]
+        return [*(self.folders or [self.root]), *outside]
 
     def where(self, keep: Callable[[Sample], bool]) -> "Index":
         rows = [i for i, sample in enumerate(self.samples) if keep(sample)]

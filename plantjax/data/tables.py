@@ -79,6 +79,7 @@ def read(root: Path, request: Request) -> Index | None:
         groups,
         has_masks=has_masks,
         mask_kind=mask_kind,
+        table=files.relative(path, root),
     )
 
 
@@ -121,6 +122,8 @@ def _opened(path: Path, file_column: str, *fallbacks: str) -> tuple[sheet.Sheet,
 def default_table(root: Path, file_column: str = "") -> Path | None:
     named = (path for path in root.iterdir() if path.stem.lower() == Path(DEFAULT_NAME).stem)
     found = sheet.candidates(path for path in named if is_table(path, file_column))
+    # Beside a workbook, this is usually its export. The run says which table it has read.
+    found = [path for path in found if path.name.lower() == DEFAULT_NAME] or found
     if len(found) > 1:
         raise UserError(
             f"{' and '.join(path.name for path in found)} in {root} could each be the table. "

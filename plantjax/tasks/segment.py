@@ -94,7 +94,11 @@ class Segment(Task):
         logits, truth = self._planes(outputs, targets)
         predicted = jax.nn.one_hot(logits.argmax(axis=1), self.outputs, axis=1)
         predicted *= truth.sum(axis=1, keepdims=True)
-        return _shares((truth * predicted).sum(axis=2), truth.sum(axis=2), predicted.sum(axis=2))
+        shares = _shares((truth * predicted).sum(axis=2), truth.sum(axis=2), predicted.sum(axis=2))
+        if self.facts.get("validates_empty"):  # A run of format 1, whose epochs must rank alike.
+            empty = truth.any(axis=(1, 2)) - shares["labelled"]
+            shares |= {name: shares[name] + empty for name in (*_SCORES, "labelled")}
+        return shares
 
     def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
         # Older runs wrote a score of 1 where nothing was true and nothing was predicted.
