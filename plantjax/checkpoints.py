@@ -4,10 +4,14 @@ Both are host arrays by name, so they open on any number and kind of device.
 """
 
 import contextlib
+import functools
+import json
 import logging
 import re
 import shutil
+import sys
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +26,7 @@ from plantjax import devices
 from plantjax.errors import UserError, first_line
 
 _TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
+_CHECKSUM = "crc32"  # Orbax would read changed bytes as other weights.
 _WEIGHT = re.compile(r"(?:weights\.)?(?:params|statistics)\.(.+)")
 
 
@@ -112,9 +117,10 @@ class Writer:
         try:
             for name, (tree, record) in items.items():
                 arrays = dict(zip(_names(tree), jax.device_get(jax.tree.leaves(tree)), strict=True))
+                metadata = {**record, _CHECKSUM: _checksum(arrays, record)}
                 with _quietly(), _checkpointer() as checkpointer:
                     checkpointer.save(
-                        self._folder / name, arrays, force=True, custom_metadata=record
+                        self._folder / name, arrays, force=True, custom_metadata=metadata
                     )
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             for partial in self._folder.glob("*.orbax-checkpoint-tmp*"):
@@ -151,6 +157,13 @@ def _names(tree: Any) -> list[str]:
     return [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
 
 
+def _checksum(arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> int:
+    crc = zlib.crc32(json.dumps([sorted(arrays), record], sort_keys=True).encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, crc)
+    return crc
+
+
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Orbax logs a traceback for each error that it goes on to raise."""
@@ -163,6 +176,18 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         logging.getLogger("absl").removeFilter(is_others)
+
+
+@functools.cache
+def _ignore_abandoned_reads() -> None:
+    """When one read fails, Orbax closes its event loop, and each later one prints a traceback."""
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -178,9 +203,16 @@ def _checkpointer() -> ocp.Checkpointer:
 
 def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     try:
-        with _checkpointer() as checkpointer:
-            return checkpointer.restore(path), checkpointer.metadata(path).custom_metadata
+        # Orbax's own reader takes a damaged file for an empty record.
+        record = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
+        with _quietly(), _checkpointer() as checkpointer:
+            arrays = checkpointer.restore(path)
+        stored = record.pop(_CHECKSUM, None)  # Older checkpoints have none.
+        if stored is not None and stored != _checksum(arrays, record):
+            raise ValueError("its checksum does not match")
+        return arrays, record
     except Exception as error:  # Orbax and TensorStore have no error type in common.
+        _ignore_abandoned_reads()
         raise UserError(
             f"The checkpoint {path} is missing or damaged; restore it from a copy. An unfinished "
             f"run starts anew if you delete {path.parent}. "
