@@ -1,11 +1,14 @@
+import hashlib
 import os
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import NO_AUGMENTATION, make_trainer, run_cli, write_photos
+from support import NO_AUGMENTATION, make_trainer, output_of, run_cli, write_photos
 
 from plantjax import UserError
 from plantjax.data import cache, decode, photos
@@ -87,6 +90,33 @@ def test_a_moved_cache_serves_and_a_damaged_entry_is_rebuilt(tmp_path, empty_cac
         np.testing.assert_array_equal(cached(paths)["images"], expected)
     os.truncate(next(tmp_path.glob("moved/decoded/*/rows.npy")), 200)
     np.testing.assert_array_equal(cached(paths)["images"], expected)
+
+
+BUILDER = """
+import hashlib, os, pathlib, sys, time
+from plantjax.data import cache, decode, photos
+
+found, read = photos.survey(sorted(pathlib.Path(sys.argv[1]).glob("*.png"))), decode.read
+decode.read = lambda *a: os.write(1, b"decoded ") and time.sleep(0.3) or read(*a)
+print("ready", flush=True)
+input()
+print(hashlib.sha256(cache.thumbnails(found)).hexdigest())
+"""
+
+
+def test_two_processes_that_build_one_entry_both_get_it_and_one_decodes(
+    tmp_path, empty_cache, monkeypatch
+):
+    paths = sized(tmp_path, [(30, 30)] * 3)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    builders = [subprocess.Popen([sys.executable, "-c", BUILDER, tmp_path], **pipes) for _ in "ab"]
+    assert [builder.stdout.readline() for builder in builders] == ["ready\n"] * 2
+    for builder in builders:
+        print(file=builder.stdin, flush=True)
+    outputs = sorted((output_of(builder).split() for builder in builders), key=len)
+    monkeypatch.setenv("PLANTJAX_CACHE", str(tmp_path / "another"))
+    expected = hashlib.sha256(cache.thumbnails(photos.survey(paths))).hexdigest()
+    assert outputs == [[expected], ["decoded"] * 3 + [expected]]
 
 
 def test_a_limit_evicts_what_was_used_longest_ago(tmp_path, empty_cache, monkeypatch):

@@ -4,11 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-import time
 
 import jax
-import numpy as np
 import pytest
 from support import (
     assert_same_run,
@@ -22,7 +19,6 @@ from support import (
 
 import plantjax
 from plantjax import cli, stopping, trainer
-from plantjax.data import cache, decode, photos
 
 
 def at_step(monkeypatch, step, action):
@@ -118,19 +114,3 @@ def test_running_out_of_memory_names_the_keys(leaves, tmp_path, capsys, monkeypa
     at_step(monkeypatch, 0, allocate)
     message = refusal(capsys, tiny_arguments(leaves, tmp_path))
     assert all(key in message for key in ("data.placement", "train.batch_size", "data.image_size"))
-
-
-def test_two_builders_of_one_cache_entry_both_get_it_and_one_decodes(
-    leaves, empty_cache, monkeypatch
-):
-    found, decoded, read = photos.survey(sorted(leaves.glob("*/*.jpg"))), [], decode.read
-    monkeypatch.setattr(decode, "read", lambda *a: decoded.append(time.sleep(0.005)) or read(*a))
-    results = []
-    threads = [
-        threading.Thread(target=lambda: results.append(cache.thumbnails(found))) for _ in "ab"
-    ]
-    for action in ("start", "join"):
-        for thread in threads:
-            getattr(thread, action)()
-    np.testing.assert_array_equal(*results)
-    assert len(decoded) == len(found)
