@@ -14,7 +14,7 @@ import safetensors.numpy
 import timm_reference
 from support import launch, output_of, read_csv, read_data, read_json, write_photos
 
-from plantjax import UserError
+from plantjax import UserError, csv_files
 
 QUICK = ["--config.model.name=small_cnn", "--config.data.image_size=16", "--config.train.epochs=1"]
 
@@ -118,7 +118,8 @@ def offer(empty_cache, monkeypatch):
         infos = {}
         for (url, info), folder in zip(sorted(builder.url_infos.items()), folders, strict=True):
             manual = empty_cache / "downloads/tfds/downloads/manual" / info.filename
-            content = zipped(folder, manual).read_bytes()
+            content = (zipped(folder, manual) if folder.is_dir() else folder).read_bytes()
+            manual.write_bytes(content)
             digest = hashlib.sha256(content).hexdigest()
             infos[url] = type(info)(tfds.core.utils.Size(len(content)), digest, info.filename)
         monkeypatch.setattr(builder, "url_infos", infos)
@@ -142,6 +143,43 @@ def test_tfds_beans_keeps_its_splits_and_bytes_without_tensorflow(tmp_path, offe
     }
     assert {(s.sha256, s.target, s.split) for s in read_data("tfds:beans").samples} == expected
     assert "tensorflow" not in sys.modules
+
+
+def test_the_beans_recipe_downloads_from_the_hub_at_the_pinned_revision(tmp_path, hub):
+    failure = output_of(hub[1](tmp_path / "run", "--config=beans_cnn"), status=2)
+    assert "--config.data.path=DIR" in failure
+
+    revision = "27aa014ce09b193e1a6f58112d4a66e0eddb69c5"
+    remote = tmp_path / f"hub/datasets/AI-Lab-Makerere/beans/resolve/{revision}/data"
+    expected = set()
+    for split, ours in {"train": "train", "validation": "val", "test": "test"}.items():
+        names = [f"{split}/{c}/{i}.jpg" for c in ("bean_rust", "healthy") for i in range(2)]
+        folder = write_photos(tmp_path / split, names, (500, 500))
+        zipped(folder, remote / f"{split}.zip")
+        expected |= {
+            (hashlib.sha256(path.read_bytes()).hexdigest(), path.parent.name, ours)
+            for path in folder.rglob("*.jpg")
+        }
+    # It stops for its settings once it has the photos, which saves compiling.
+    stop = ["--config=beans_cnn", "--config.train.devices=99"]
+    assert "train.devices=99" in output_of(hub[1](tmp_path / "run", *stop), status=2)
+    assert {(s.sha256, s.target, s.split) for s in read_data("tfds:beans").samples} == expected
+
+
+def test_tfds_deep_weeds_passes_google_drives_question_and_is_labelled(tmp_path, offer):
+    from tensorflow_datasets.core.download import downloader
+
+    page = '<form action="/download"><input name="confirm" value="t"></form>'
+    link = downloader._process_gdrive_confirmation("http://127.0.0.1/uc", page)
+    assert link == "http://127.0.0.1/download?confirm=t"
+
+    rows = [(f"{i}.jpg", i % 9, f"weed {i % 9}") for i in range(27)]
+    photos = write_photos(tmp_path / "all", [row[0] for row in rows], (256, 256))
+    csv_files.write(tmp_path / "labels.csv", ("Filename", "Label", "Species"), rows)
+    offer("deep_weeds", [photos, tmp_path / "labels.csv"])
+    assert {(s.sha256, s.target) for s in read_data("tfds:deep_weeds").samples} == {
+        (hashlib.sha256((photos / name).read_bytes()).hexdigest(), weed) for name, _, weed in rows
+    }
 
 
 def test_tfds_plant_village_is_extracted_and_split(tmp_path, offer):

@@ -7,7 +7,7 @@ import io
 import os
 import types
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,6 +18,10 @@ from plantjax import console, csv_files, storage
 from plantjax.data import tables
 from plantjax.data.index import split_named
 from plantjax.errors import UserError, first_line
+
+# TFDS's links for `beans` are dead. The Makerere AI Lab, which made it, has the archives here.
+BEANS_REPOSITORY = "AI-Lab-Makerere/beans"
+BEANS_REVISION = "27aa014ce09b193e1a6f58112d4a66e0eddb69c5"
 
 
 def fetch(name: str) -> Path:
@@ -61,7 +65,7 @@ def _prepare(name: str) -> Any:
         kinds = {"image": tfds.features.Image, "label": tfds.features.ClassLabel}
         if not all(isinstance(features.get(feature), kind) for feature, kind in kinds.items()):
             raise ValueError("it lacks the features `image` and `label`")
-        with _tensorflow_file_calls(builder):
+        with _tensorflow_file_calls(builder), _beans_from_the_hub(builder, Path(data_dir)):
             settings = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=settings)
     except Exception as error:  # A builder runs code of its own, which can raise anything.
@@ -70,6 +74,34 @@ def _prepare(name: str) -> Any:
             "or point at a folder of the photos with --config.data.path=DIR."
         ) from error
     return builder
+
+
+@contextlib.contextmanager
+def _beans_from_the_hub(builder: Any, data_dir: Path) -> Iterator[None]:
+    """Only the download is replaced, so the photos keep the order and names that runs store."""
+    import huggingface_hub
+    import tensorflow_datasets as tfds
+
+    def archive(name: str) -> Path:
+        if (given := data_dir / "downloads" / "manual" / name).is_file():
+            return given
+        console.say(f"Downloading {name} from the Hugging Face set {BEANS_REPOSITORY}.")
+        return Path(
+            huggingface_hub.hf_hub_download(
+                BEANS_REPOSITORY,
+                f"data/{name}",
+                repo_type="dataset",
+                revision=BEANS_REVISION,
+                local_dir=data_dir / "downloads" / "beans",
+            )
+        )
+
+    def download(_: object, urls: Sequence[str]) -> list[Path]:
+        return [archive(url.rpartition("/")[2]) for url in urls]
+
+    replaced = mock.patch.object(tfds.download.DownloadManager, "download", download)
+    with replaced if builder.name == "beans" else contextlib.nullcontext():
+        yield
 
 
 @contextlib.contextmanager
