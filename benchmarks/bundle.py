@@ -13,7 +13,16 @@ from pathlib import Path
 import subsets
 
 # What an image with JAX, Flax, Optax, Orbax and PyTorch still lacks to train.
-WHEELS = ("grain", "array-record", "portpicker", "ml-collections", "platformdirs", "pi-heif")
+WHEELS = (
+    "grain",
+    "array-record",
+    "portpicker",
+    "ml-collections",
+    "platformdirs",
+    "pi-heif",
+    "openpyxl",
+    "et-xmlfile",
+)
 PLATFORMS = ("manylinux_2_28", "manylinux_2_27", "manylinux_2_17", "manylinux2014")
 SIZES = {"train": 2400, "val": 256, "test": 64}
 LIMIT_MIB = 60  # Leaves 4 of 64 for the code.
