@@ -3,7 +3,9 @@
 import argparse
 import importlib
 import re
+import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -20,25 +22,40 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = _parse(list(sys.argv[1:] if argv is None else argv))
             command = args.command
             return _run(args) or 0
-    except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt as stop:
-        advice = " Run the same command again to go on from the last checkpoint."
-        print("Stopped." + advice * (command == "train"), file=sys.stderr)
-        return 143 if isinstance(stop, stopping.Terminated) else 130
+    except (UserError, OSError, KeyboardInterrupt) as error:
+        status, message = _ending(error, command)
+        print(message, file=sys.stderr)
+        return status
+
+
+def _ending(error: BaseException, command: str) -> tuple[int, str]:
+    """The exit status and the message."""
+    if isinstance(error, UserError | OSError):
+        return 2, f"error: {error}"
+    if isinstance(error, KeyboardInterrupt):
+        number = signal.SIGTERM if isinstance(error, stopping.Terminated) else signal.SIGINT
+        message = stopping.RESUMABLE if command == "train" else "Stopped."
+        return stopping.exit_status(number), message
+    return 1, "".join(traceback.format_exception(error)).rstrip()
 
 
 def _run(args: argparse.Namespace) -> int | None:
     # Imports come after parsing, so that --help does not wait for JAX.
     command = importlib.import_module(f"plantjax.commands.{args.command}")
-    if "cpu" in args:
-        from plantjax import hardware
+    if "cpu" not in args:
+        return command.run(args)
+    from plantjax import hardware, hosts
 
-        hardware.keep_freed_memory()
-        if args.cpu:
-            hardware.ask_for_cpu()
-    return command.run(args)
+    hardware.keep_freed_memory()
+    if args.cpu:
+        hardware.ask_for_cpu()
+    try:
+        status = command.run(args)
+        hosts.leave()
+    except BaseException as error:
+        hosts.fail(*_ending(error, args.command))
+        raise
+    return status
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

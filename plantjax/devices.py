@@ -9,7 +9,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from plantjax.errors import UserError
+from plantjax import hosts
+from plantjax.errors import Diverged, UserError
 from plantjax.hardware import Platform
 
 
@@ -26,8 +27,8 @@ class Devices:
         self.sharded = NamedSharding(mesh, PartitionSpec("batch"))
 
     def __str__(self) -> str:
-        hosts = f" in {self.processes} processes" if self.processes > 1 else ""
-        return f"{self.count} x {self.kind}{hosts}"
+        spread = f" in {self.processes} processes" if self.processes > 1 else ""
+        return f"{self.count} x {self.kind}{spread}"
 
     def own_rows(self, batch_size: int) -> slice:
         """This process's part of a global batch."""
@@ -114,15 +115,10 @@ def any_of(is_true_here: bool) -> bool:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Every process waits for the others at the end, and stops if any of them met an error."""
-    if jax.process_count() == 1:
-        yield
-        return
-    failed = True
+    """Every process waits for the others at the end. One that fails ends them through `hosts`."""
     try:
         yield
-        failed = False
-    finally:
-        failures = multihost_utils.process_allgather(np.array(failed))
-    if failures.any():
-        raise UserError(f"Process {failures.argmax()} has stopped; its output says why.")
+    except Diverged:  # All see the same loss, and the leader needs time to keep the best epoch.
+        hosts.barrier("a diverged loss")
+        raise
+    hosts.barrier("the end of a phase")

@@ -6,27 +6,22 @@ import dataclasses
 import functools
 import os
 import platform
-import re
-import shutil
-import subprocess
+import warnings
 from collections.abc import Iterable
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
-from plantjax import console, storage
+from plantjax import console, hosts, nvidia, storage
 from plantjax.errors import UserError
 from plantjax.models.kernels import FOR_CPU, STOCK, Kernels
 
-_NO_GPU = (6, 9, 12)  # nvidia-smi's exit statuses for no device, driver or library: a login node.
 _MALLOC_SETTINGS = {
     -1: -1,  # M_TRIM_THRESHOLD: never shrink the heap.
     -2: 2**27,  # M_TOP_PAD: above 64 MB, other threads keep their heaps too.
     -4: 0,  # M_MMAP_MAX: large blocks come from the heap.
 }
 _HUGE_PAGE_HEAP_BYTES = 2**33
-_USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,27 +76,37 @@ GPU = Platform(
 
 def start() -> Platform:
     """Starts JAX, and refuses to fall back from a GPU to the CPU."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _cache_compiled_programs()
     try:
         device = jax.local_devices()[0]
     except (RuntimeError, AssertionError) as error:
-        _refuse_an_idle_gpu()
-        raise UserError(f"JAX found no device to run on: {error}\n{_USE_THE_CPU}") from error
+        nvidia.refuse_an_idle_gpu(str(error))
+        raise UserError(f"JAX found no device to run on: {error}\n{nvidia.USE_THE_CPU}") from error
     if jax.process_index() > 0:
         console.mute()
     if device.platform == "cpu":
-        _refuse_an_idle_gpu()
+        nvidia.refuse_an_idle_gpu()
         return CPU
     capability = str(getattr(device, "compute_capability", ""))
     before_bfloat16 = capability[:1].isdigit() and float(capability) < 8
+    if before_bfloat16:
+        nvidia.refuse_too_new_a_cudnn(device.device_kind, float(capability))
     memory = (device.memory_stats() or {}).get("bytes_limit")
     return dataclasses.replace(
         GPU,
         precision="float32" if before_bfloat16 else "bfloat16",
         resident_bytes=memory / 2 if memory else GPU.resident_bytes,
     )
+
+
+def _cache_compiled_programs() -> None:
+    """A cache that cannot be written costs only time."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # XLA's own caches for a GPU lie in the same folder, and a failed write there fails the compile.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 @functools.cache
@@ -131,48 +136,8 @@ def ask_for_gpus(places: Iterable[int]) -> None:
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Joins one run over several processes: as told, or as the cluster's scheduler says."""
-    on_loopback = (coordinator or "").startswith(("127.", "localhost:"))
-    try:
-        jax.distributed.initialize(
-            coordinator,
-            processes,
-            process_id,
-            coordinator_bind_address=coordinator if on_loopback else None,
-            cluster_detection_method="deactivate" if coordinator else None,
-        )
-    except ValueError as error:
-        raise UserError(
-            f"Cannot join the other processes: {error}\nOutside Slurm or MPI, give each process "
-            "--coordinator HOST:PORT, --processes N and its own --process-id."
-        ) from error
+    hosts.join(coordinator, processes, process_id)
     start()
+    hosts.refuse_unequal_shares()
     # Connecting allows the others only 30 s, so it cannot wait until each has decoded its photos.
-    multihost_utils.sync_global_devices("joined")
-
-
-def _refuse_an_idle_gpu() -> None:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if (
-        hidden
-        or (jax.config.values["jax_platforms"] or "").startswith("cpu")
-        or not shutil.which("nvidia-smi")
-    ):
-        return
-    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    if answer.returncode in _NO_GPU or not answer.stdout.strip():
-        return
-    if answer.returncode:
-        raise UserError(
-            f"JAX cannot use this machine's NVIDIA GPU. nvidia-smi says: {answer.stdout.strip()}\n"
-            f"Repair the driver; after an upgrade, a reboot often does. {_USE_THE_CPU}"
-        )
-    name, _, details = answer.stdout.splitlines()[0].partition(", ")
-    driver, capability, *_ = [*map(float, re.findall(r"(\d+\.\d+)[.\d]*", details)), 0, 0]
-    # CUDA 13 needs driver 580, and dropped the GPUs before Turing.
-    cuda = 13 if driver >= 580 and capability >= 7.5 else 12
-    raise UserError(
-        f"This machine has an NVIDIA GPU ({name}), but JAX cannot use it. Install its CUDA build:\n"
-        f'  pip install "jax[cuda{cuda}]=={jax.__version__}"\n'
-        f"{_USE_THE_CPU}"
-    )
+    hosts.barrier("the start")

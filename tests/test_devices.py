@@ -17,6 +17,7 @@ from support import (
 )
 
 from plantjax import UserError, checkpoints, hardware
+from plantjax.run_folder import RunFolder
 
 
 def test_four_devices_match_one(leaves, finished, tmp_path):
@@ -24,13 +25,13 @@ def test_four_devices_match_one(leaves, finished, tmp_path):
     assert_same_run(tmp_path, finished, 1e-4)
 
 
-def two_processes(paths, workdir, status, settings=None, meanwhile=lambda *_: None):
+def two_processes(paths, workdir, status, settings=None, meanwhile=lambda *_: None, more=()):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         joining = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
     settings = {"train.devices": 0} | (settings or {})
     processes = [
         launch(
-            [*tiny_arguments(path, workdir, settings), *joining, f"--process-id={i}"],
+            [*tiny_arguments(path, workdir, settings), *joining, f"--process-id={i}", *more],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
         )
         for i, path in enumerate(paths)
@@ -58,15 +59,67 @@ def test_sigterm_to_one_process_saves_and_stops_both(leaves, tmp_path):
         follower.terminate()
 
     settings = {"train.epochs": 10_000}
-    two_processes([leaves, leaves], tmp_path, [130, 143], settings, stop_follower)
+    two_processes([leaves, leaves], tmp_path, 143, settings, stop_follower)
     saved = checkpoints.latest(tmp_path / "checkpoints")
     assert int(saved.name.removeprefix("latest-")) >= read_epochs(tmp_path)[-1]["step"] >= 14
 
 
 def test_a_mistake_on_one_host_stops_them_all(leaves, tmp_path):
     leader, follower = two_processes([leaves, tmp_path / "absent"], tmp_path / "run", status=2)
-    assert "Process 1 has stopped" in leader
+    assert f"Process 1: error: data.path={tmp_path / 'absent'} does not exist" in leader
     assert "does not exist" in follower
+
+
+SABOTAGE = """
+import os, signal, time
+import jax
+from plantjax import errors, hosts, loop, trainer
+from plantjax.config import files
+
+def diverge(*_):
+    time.sleep(2 * (jax.process_index() == 0))
+    raise errors.Diverged("The loss exploded.")
+
+def get_config():
+    if jax.process_index() in {}:
+        {}
+    return files.load_config("demo")
+"""
+
+
+def sabotaged(leaves, tmp_path, processes, statement, status):
+    """The outputs of two processes, of which those listed run `statement` in their config."""
+    (tmp_path / "sabotage.py").write_text(SABOTAGE.format(processes, statement))
+    more = ["--config", tmp_path / "sabotage.py"]
+    return two_processes([leaves, leaves], tmp_path / "run", status, more=more)
+
+
+@pytest.mark.parametrize(
+    ("process", "statement", "status", "message"),
+    [
+        (0, "trainer.Trainer.compile = lambda *_: 1 / 0", 1, "ZeroDivisionError: division by zero"),
+        # A blocked signal handler, as in a long call into XLA.
+        (1, "signal.signal(15, lambda *_: time.sleep(999)); os.kill(os.getpid(), 15)", 143, "Stop"),
+        (1, "hosts.barrier('another checkpoint')", 2, "a --workdir that they share"),
+    ],
+    ids=["bug", "sigterm", "out of step"],
+)
+def test_all_processes_end_with_the_first_failure(
+    leaves, tmp_path, process, statement, status, message
+):
+    for output in sabotaged(leaves, tmp_path, [process], statement, status):
+        assert message in output
+
+
+def test_a_killed_process_is_named(leaves, tmp_path):
+    leader, _ = sabotaged(leaves, tmp_path, [1], "os.kill(os.getpid(), 9)", [1, -9])
+    assert "Process 1 does not answer" in leader
+
+
+def test_a_slow_leader_records_a_divergence_before_all_end(leaves, tmp_path):
+    for output in sabotaged(leaves, tmp_path, [0, 1], "loop.fit = diverge", 2):
+        assert "The loss exploded." in output
+    assert read_json(RunFolder(tmp_path / "run").diverged)["message"] == "The loss exploded."
 
 
 @pytest.mark.parametrize("devices", [1, 4])
@@ -123,7 +176,7 @@ def test_impossible_plans_name_the_remedy(leaves, settings, message):
     ("answer", "asked", "expected"),
     [
         ("echo 'NVIDIA H100, 580.65.06, 9.0'", [], 'pip install "jax[cuda13]=='),
-        ("echo 'Tesla V100, 580.65.06, 7.0'", [], 'pip install "jax[cuda12]=='),
+        ("echo 'Tesla V100, 580.65.06, 7.0'", [], '" "nvidia-cudnn-cu12==9.10.2.21"'),
         ("echo 'NVIDIA H100, 580.65.06, 9.0'", ["--cpu"], "does not exist"),
         ("echo 'Driver/library version mismatch'; exit 18", [], "Repair the driver"),
         ("echo 'No devices were found'; exit 6", [], "does not exist"),
