@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from plantjax import checkpoints, console, devices, epoch_log, stopping
+from plantjax import checkpoints, console, devices, epoch_log, hosts, stopping
 from plantjax.errors import Diverged
 from plantjax.feed import Batch
 from plantjax.history import History
@@ -30,6 +30,7 @@ def fit(trainer: Trainer, folder: RunFolder, history: History, solve: Callable[[
         saved, record = latest
         history.resume(record)
         console.say(f"Resuming at step {saved.step:,}, after {len(history.epochs)} whole epochs.")
+    hosts.barrier(f"step {saved.step if saved else 0}")  # Each must have found the same checkpoint.
     with history.stopwatch.timing("compile"):
         state = trainer.compile(saved)
     del latest, saved  # The host's copy of the state.
@@ -59,6 +60,7 @@ class _Loop:
                     self._writer.wait()
                 if is_cut_short := not self._history.is_over():
                     console.say(f"Saved at step {self._step:,} in {folder.name}.")
+                hosts.barrier("the last checkpoint")  # The first to stop ends the leader too.
         if is_cut_short:  # The signal was another process's, or its handler has returned.
             raise KeyboardInterrupt
 
