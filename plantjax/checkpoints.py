@@ -158,7 +158,8 @@ def _names(tree: Any) -> list[str]:
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> int:
-    crc = zlib.crc32(json.dumps([sorted(arrays), record], sort_keys=True).encode())
+    as_stored = json.loads(json.dumps(record))  # Keys become strings, which sort differently.
+    crc = zlib.crc32(json.dumps([sorted(arrays), as_stored], sort_keys=True).encode())
     for name in sorted(arrays):
         crc = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, crc)
     return crc

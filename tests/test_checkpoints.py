@@ -40,6 +40,14 @@ def test_damage_to_any_file_is_refused_unless_the_file_is_never_read(tmp_path, d
     assert not caplog.records
 
 
+def test_a_record_that_json_changes_is_not_taken_for_damage(tmp_path):
+    with checkpoints.Writer(tmp_path) as writer:
+        writer.save(1, [jnp.ones(1)], {"by_epoch": {2: (1,), 10: (2,)}}, [])
+    assert checkpoints.read_latest(tmp_path, [jnp.ones(1)])[1] == {
+        "by_epoch": {"2": [1], "10": [2]}
+    }
+
+
 def test_a_checkpoint_without_a_checksum_is_refused_when_its_record_is_cut(tmp_path):
     folder = shutil.copytree(FORMAT_1 / "classify/checkpoints", tmp_path / "checkpoints")
     latest = checkpoints.latest(folder)
