@@ -8,7 +8,7 @@ import pytest
 from support import write_photos
 
 from plantjax import UserError, selection
-from plantjax.data import groups, sheet, sources
+from plantjax.data import groups, sheet, sources, tables
 from plantjax.data.index import Request
 
 PHOTOS = ["images/a.jpg", "images/é.jpg"]
@@ -145,12 +145,14 @@ def test_the_table_is_on_the_one_visible_sheet_that_has_a_header(tmp_path):
     assert targets(tmp_path) == LABELS
 
 
-def test_two_default_tables_are_ambiguous_until_one_is_named(tmp_path):
+def test_labels_csv_goes_first_and_two_other_tables_are_ambiguous_until_one_is_named(tmp_path):
     saved(write_photos(tmp_path, PHOTOS) / "labels", ROWS, "CSV")
     (tmp_path / "labels.xls").write_bytes(b"\xd0\xcf\x11\xe0")
     assert targets(tmp_path) == LABELS
     table = saved(tmp_path / "labels", ROWS)
-    with pytest.raises(UserError, match=r"labels\.csv and labels\.xlsx in .*data\.table="):
+    assert tables.default_table(tmp_path).name == "labels.csv"
+    (tmp_path / "labels.csv").rename(tmp_path / "labels.tsv")
+    with pytest.raises(UserError, match=r"labels\.tsv and labels\.xlsx in .*data\.table="):
         targets(tmp_path)
     assert targets(tmp_path, table=str(table)) == LABELS
 
