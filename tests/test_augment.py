@@ -222,3 +222,62 @@ def test_a_view_of_a_large_photo_is_short_side_256_then_centre_224():
     photo = Image.fromarray(noise(768, 1152))
     expected = photo.resize((384, 256), Image.Resampling.BILINEAR).crop((80, 16, 304, 240))
     np.testing.assert_array_equal(Preprocessing(224, 0.875).views(photo, "centre")[0], expected)
+
+
+def discs(strengths, extent, *, keeps_whole_photo=False, count=96):
+    """A round mark's second moments in training's views [N, 2, 2], and in prediction's [2, 2]."""
+    y, x = np.indices(extent) + 0.5 - np.reshape(extent, (2, 1, 1)) / 2
+    photo = np.uint8(255 * (np.hypot(y, x) < min(extent) / 6))[..., None].repeat(3, axis=2)
+    squash = Preprocessing(96, 1, (0, 0, 0), (1, 1, 1), "squash")
+    batch = np.arange(count), np.stack([photo] * count), np.tile(extent, (count, 1))
+    images = jax.jit(Augmenter(strengths, squash, keeps_whole_photo).__call__)(KEY, *batch)
+    views = [*np.asarray(images), *squash.views(Image.fromarray(photo), "centre")]
+    places = np.indices((96, 96)).reshape(2, -1)
+    *trained, predicted = (np.cov(places, aweights=view[..., 0].ravel()) for view in views)
+    return np.array(trained), predicted
+
+
+COUNTING = {"crop": 0.8, "rotation": 45, "horizontal_flip": 0.5, "transpose": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("strengths", "extent", "keeps_whole_photo"),
+    [
+        (COUNTING, (64, 128), True),
+        (COUNTING | {"crop": 0.5}, (120, 60), False),
+        ({"crop": 0.4, "transpose": 0.5}, (64, 128), False),
+        ({"crop": 0.01}, (40, 160), False),  # Hardly any attempt fits, so this is the fallback.
+    ],
+)
+def test_squashed_training_views_are_stretched_as_predictions_are(
+    strengths, extent, keeps_whole_photo
+):
+    trained, predicted = discs(strengths, extent, keeps_whole_photo=keeps_whole_photo)
+    assert np.sqrt(predicted[0, 0] / predicted[1, 1]) == pytest.approx(extent[1] / extent[0], 0.03)
+    heights, widths = np.sqrt(trained.diagonal(axis1=1, axis2=2) / predicted.diagonal()).T
+    stretches = np.log(widths / heights)
+    assert abs(np.median(stretches)) < 0.06
+    assert np.abs(stretches).max() < np.log(4 / 3) + 0.06  # A crop's own range, and blurring.
+    tilts = trained[:, 0, 1] / np.sqrt(trained[:, 0, 0] * trained[:, 1, 1])
+    assert np.abs(tilts).max() < 0.06
+
+
+@pytest.mark.parametrize("strength", [0.01, 0.92])
+def test_a_squashed_photo_of_any_aspect_is_cropped_as_a_square_one(strength):
+    def shares(height, width):
+        extent = jnp.float32([height, width])
+        whole = geometry.Window(jnp.zeros(2), extent, extent, aspect=width / height)
+        crops = jax.vmap(lambda key: geometry.crop(key, strength, whole))(jax.random.split(KEY, 99))
+        return np.stack([crops.start, crops.stop]) / np.asarray(extent)
+
+    np.testing.assert_allclose(shares(100, 800), shares(256, 256), atol=1e-5)
+
+
+def test_whole_pixel_moves_show_what_prediction_sees_of_the_moved_photo():
+    squash, photo = Preprocessing(28, 1, fit="squash"), Image.fromarray(noise(28, 56))
+    assert not Augmenter({"transpose": 1}, squash).needs_photos
+    view, expected = (
+        squash.views(own, "centre") for own in (photo, photo.transpose(Image.Transpose.TRANSPOSE))
+    )
+    actual = augment({"transpose": 1}, view[0], 1, squash)
+    np.testing.assert_allclose(actual, squash.normalise(expected), atol=1e-4)

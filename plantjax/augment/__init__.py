@@ -90,7 +90,8 @@ class Augmenter:
 
     def _window(self, key: jax.Array, extent: jax.Array) -> geometry.Window:
         extent = extent.astype(jnp.float32)
-        window = geometry.Window(*self.preprocessing.box(extent), extent)
+        aspect = extent[1] / extent[0] if self.preprocessing.fit == "squash" else 1.0
+        window = geometry.Window(*self.preprocessing.box(extent), extent, aspect=aspect)
         for apply in self._stage("geometry", key).values():
             window = apply(window)
         return geometry.around_photo(window) if self.keeps_whole_photo else window

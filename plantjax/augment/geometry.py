@@ -16,6 +16,8 @@ class Window(NamedTuple):
     extent: jax.Array  # The whole photo's height and width.
     angle: jax.Array | None = None  # Radians, float32 [], by which it is turned about its centre.
     transposed: jax.Array | None = None  # bool []: whether rows then become columns.
+    # The width over the height of prediction's window: the photo's, where that is squashed.
+    aspect: jax.Array | float = 1.0
 
     def turn(self) -> jax.Array:
         """From the window's axes to the photo's: float32 [2, 2]."""
@@ -24,16 +26,18 @@ class Window(NamedTuple):
 
 
 def crop(key: jax.Array, strength: float, window: Window) -> Window:
-    """Random sized crop, of aspect 3/4 to 4/3, that removes up to this share of the area."""
+    """Random sized crop that removes up to this share of the area, and stretches by up to 4/3."""
     area_key, aspect_key, invert_key, place_key = jax.random.split(key, 4)
     attempts = (_CROP_ATTEMPTS,)
     area = window.extent.prod() * jax.random.uniform(area_key, attempts, minval=1 - strength)
     aspect = jax.random.uniform(aspect_key, attempts, minval=3 / 4, maxval=4 / 3)
     aspect = jnp.where(jax.random.bernoulli(invert_key, shape=attempts), 1 / aspect, aspect)
+    aspect *= window.aspect
     sizes = jnp.sqrt(jnp.stack([area / aspect, area * aspect], axis=1))
     fits = jnp.all(sizes <= window.extent[None], axis=1)
-    # Where no attempt fits, as on a long narrow photo, take the largest centred square.
-    size = jnp.where(fits.any(), sizes[fits.argmax()], window.extent.min())
+    # Where no attempt fits, take the largest centred window of prediction's shape.
+    shape = jnp.array([1, window.aspect])
+    size = jnp.where(fits.any(), sizes[fits.argmax()], shape * (window.extent / shape).min())
     start = (window.extent - size) * jnp.where(fits.any(), jax.random.uniform(place_key, (2,)), 0.5)
     return window._replace(start=start, stop=start + size)
 
@@ -56,7 +60,13 @@ def rotation(key: jax.Array, strength: float, window: Window) -> Window:
 
 def transpose(key: jax.Array, strength: float, window: Window) -> Window:
     """Chance of swapping rows and columns; with both flips, this gives quarter turns."""
-    return window._replace(transposed=jax.random.bernoulli(key, strength))
+    transposed = jax.random.bernoulli(key, strength)
+    # The window turns too, as in a rotation. Otherwise it would squash the photo's other axis.
+    growth = jnp.where(transposed, jnp.array([window.aspect, 1 / window.aspect]) - 1, 0)
+    margin = growth * (window.stop - window.start) / 2
+    return window._replace(
+        start=window.start - margin, stop=window.stop + margin, transposed=transposed
+    )
 
 
 def around_photo(window: Window) -> Window:

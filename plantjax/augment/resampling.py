@@ -52,18 +52,19 @@ def _inside(points: jax.Array, window: Window) -> jax.Array:
 
 def _upright(canvas: jax.Array, window: Window, size: int) -> jax.Array:
     """One axis at a time. As two dense matrix products, nearly all the work would be on zeros."""
-    strides = (window.stop - window.start) / size
+    strides, (height, width, _) = (window.stop - window.start) / size, canvas.shape
+    # A transposed window may lay its long side along the photo's short one.
+    longest = (height, width) if window.transposed is None else (max(height, width),) * 2
     down, across = (
         _taps(
             window.start[axis] + strides[axis] * (jnp.arange(size) + 0.5),
             jnp.abs(strides[axis]),
             window.extent[axis],
             canvas.shape[axis],
-            canvas.shape[axis] / size,
+            longest[axis] / size,
         )
         for axis in (0, 1)
     )
-    height, width, _ = canvas.shape
     rows = _filtered(canvas.reshape(height, -1), 0, *down).reshape(size, width, -1)
     return _filtered(rows, 1, *across)
 
