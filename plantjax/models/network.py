@@ -14,7 +14,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.errors import UserError
-from plantjax.models import MODELS, kernels
+from plantjax.models import MODELS, kernels, stage_maps
 from plantjax.models.kernels import STOCK, Kernels
 from plantjax.models.staged import Features, Staged
 
@@ -64,7 +64,9 @@ class Network:
         )
         model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
         self.has_top = type(model).__call__ is Staged.__call__  # All goes through the features.
-        self.grid = model.grid if self.has_top else None
+        self._last_grid = model.grid if self.has_top else None
+        # Where the cells of `grad_cam` are centred. None spreads them evenly.
+        self.grid = None if self.has_top and model.pools_every_stage else self._last_grid
         self.shapes = _weights(model)
         self._takes_features = False
 
@@ -120,7 +122,7 @@ class Network:
         return model.condensed(self.features(weights, x)).astype(jnp.float32)
 
     def grad_cam(self, weights: Weights, features: Features, evidence: jax.Array) -> jax.Array:
-        """Each last cell's share in a sum of outputs that `evidence` [B, K] weights: [B, h, w].
+        """Each cell's share in a sum of outputs that `evidence` [B, K] weights: [B, h, w].
 
         Under a pooled linear head this is the class activation map itself (Selvaraju et al. 2017).
         """
@@ -129,11 +131,8 @@ class Network:
         if not isinstance(features, list):
             return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
         # A spread or a maximum has its own gradient in each cell, which a mean would blur.
-        size = features[-1].shape[:3]
-        shares = (jnp.sum(x * own, axis=3) for x, own in zip(features, gradient, strict=True))
-        cells = sum(
-            jax.image.resize(s, size, "linear") * (s.size / math.prod(size)) for s in shares
-        )
+        shares = [jnp.sum(x * own, axis=3) for x, own in zip(features, gradient, strict=True)]
+        cells = stage_maps.summed(shares, self._input_shape[1], self._last_grid)
         return cells - jnp.median(cells, axis=(1, 2), keepdims=True)
 
     def parameter_count(self) -> int:

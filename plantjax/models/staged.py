@@ -39,7 +39,7 @@ class Staged(nnx.Module):
     def features(self, x: jax.Array) -> Features:
         """What the head takes, from images [B, S, S, 3]."""
         maps = list(itertools.accumulate(self.backbone(), lambda x, stage: stage(x), initial=x))
-        return maps[1:] if self._own_head and self.head.pooling == "moments" else maps[-1]
+        return maps[1:] if self.pools_every_stage else maps[-1]
 
     def condensed(self, features: Features) -> jax.Array:
         """As little of the features as gives the same outputs."""
@@ -48,6 +48,10 @@ class Staged(nnx.Module):
     def top(self, features: Features) -> jax.Array:
         """float32 [B, outputs]."""
         return self.head(features)
+
+    @property
+    def pools_every_stage(self) -> bool:
+        return self._own_head and self.head.pooling == "moments"
 
     @property
     def _own_head(self) -> bool:
