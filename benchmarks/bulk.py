@@ -13,11 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import launching
 import process
 from jobs import HERE, PEER_MALLOC
 from plantjax.data import files
 
-LAUNCH = [sys.executable, HERE.parent / "launch.py"]
 TIMED, REPEATS, STREAMED = 1500, 3, (5000, 50_000)
 
 
@@ -49,12 +49,12 @@ def main() -> None:
                 peer = args.peer_python, HERE / "peer_predict.py", sets[count], scratch / "peer.csv"
                 return measure(*peer, *side.split(), GLIBC_TUNABLES=PEER_MALLOC)
             out = scratch / "ours.csv"
-            return measure(*LAUNCH, "predict", scratch / side, sets[count], "--out", out)
+            return measure(*launching.command("predict", scratch / side, sets[count], "--out", out))
 
         for model, size in (("resnet18", 224), ("small_cnn", 64)):  # Weights do not change speed.
             keys = {"data.path": sets[40], "data.image_size": size, "model.name": model}
-            options = [f"--config.{k}={v}" for k, v in (keys | {"train.epochs": 1}).items()]
-            measure(*LAUNCH, "--config", "demo", "--workdir", scratch / model, *options)
+            arguments = "--config", "demo", "--workdir", scratch / model
+            measure(*launching.command(*arguments, overrides=keys | {"train.epochs": 1}))
             predict(model, 1), predict(model, 40)  # Fills the compilation cache.
 
         sides = ["resnet18", *args.peers]

@@ -13,7 +13,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,13 +21,11 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+import launching
 import process
-from jobs import HERE
 from plantjax import storage
 from plantjax.data import sources
 from plantjax.data.index import Request
-
-LAUNCH = [sys.executable, HERE.parent / "launch.py"]
 
 
 def write_crops(data: Path, count: int, folder: Path) -> None:
@@ -73,7 +70,7 @@ def page_seconds(at: Path, env: dict[str, str]) -> dict[str, float]:
     """From dropping the photos on the open page until their cards show."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [*LAUNCH, "app", at / "run", "--port", str(port)]
+    command = launching.command("app", at / "run", "--port", port)
     quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     server = subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL)
     try:
@@ -113,7 +110,9 @@ def main() -> None:
         for name, arguments in (commands(at) | {"the page": []}).items():
             if size not in results.setdefault(name, {}):
                 results[name][size] = (
-                    process.measure([*LAUNCH, *arguments], env, at / f"{name}.log", math.inf)
+                    process.measure(
+                        launching.command(*arguments), env, at / f"{name}.log", math.inf
+                    )
                     if arguments
                     else page_seconds(at, env)
                 )

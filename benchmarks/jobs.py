@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import launching
 import process
 import subsets
 from cases import PLANTVILLAGE_IMAGES, SIDES, Case, Mode
@@ -96,8 +97,8 @@ class Jobs:
 
     def _launch(self, case: Case, overrides: dict[str, Any]) -> Result:
         workdir = self._new_workdir()
-        command = [sys.executable, HERE.parent / "launch.py", "--config", case.config]
-        command += ["--workdir", workdir, *(f"--config.{k}={v}" for k, v in overrides.items())]
+        arguments = "--config", case.config, "--workdir", workdir
+        command = launching.command(*arguments, overrides=overrides)
         measured = self._measure("ours", case, command)
         result = json.loads((workdir / "result.json").read_text())
         lines = (workdir / "metrics.jsonl").read_text().splitlines()

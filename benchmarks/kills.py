@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jobs import HERE
+import launching
 from plantjax import checkpoints, origin
 from plantjax.data import generated
 from plantjax.run_folder import RunFolder
@@ -28,8 +28,8 @@ MOMENTS = {
 
 
 def start(root: Path, name: str) -> subprocess.Popen:
-    command = [sys.executable, HERE.parent / "launch.py", "--config", "demo"]
-    command += [f"--config.data.path={root / 'leaves'}", "--workdir", root / name / "run"]
+    arguments = "--config", "demo", "--workdir", root / name / "run"
+    command = launching.command(*arguments, overrides={"data.path": root / "leaves"})
     caches = {"PLANTJAX_CACHE": root / name / "cache", "JAX_COMPILATION_CACHE_DIR": root / "jax"}
     return subprocess.Popen(command, env=os.environ | caches, stdout=subprocess.DEVNULL)
 

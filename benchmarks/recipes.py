@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import launching
 import process
 from jobs import HERE, PEER_MALLOC
 from plantjax import storage
@@ -46,12 +47,8 @@ def measure(args: argparse.Namespace, side: str, seed: int) -> dict[str, float]:
         else:
             result, env = Path(scratch, "run/result.json"), {"PLANTJAX_CACHE": f"{scratch}/cache"}
             settings = {"data.path": args.data, "seed": seed, "train.effort": side}
-            command = [sys.executable, HERE.parent / "launch.py", "--config", config]
-            command += [
-                "--workdir",
-                result.parent,
-                *(f"--config.{k}={v}" for k, v in settings.items()),
-            ]
+            arguments = "--config", config, "--workdir", result.parent
+            command = launching.command(*arguments, overrides=settings)
         seconds = process.measure(command, env, Path(scratch, "log"), math.inf)["wall_seconds"]
         scores = json.loads(result.read_text())
     return {"val": scores["val"][metric], "test": scores["test"][metric], "seconds": seconds}
