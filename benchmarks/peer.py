@@ -91,21 +91,34 @@ class Learner:
         self.optimizer.step()
         return loss.detach()
 
+    def epoch(self, batches: Any) -> tuple[float, int]:
+        """The mean loss, and the number of images."""
+        loss, images = 0, 0
+        for batch in batches:
+            loss += self.step(*self.put(*batch)) / len(batches)
+            images += len(batch[1])
+        return float(loss), images  # Waits for the device.
+
     @torch.inference_mode()
-    def merit(self, batches: Any) -> float:
-        """Accuracy for labels, and otherwise minus the loss."""
+    def answers(self, batches: Any) -> Batch:
+        """The outputs [N, ...], as probabilities over all views for labels, and the targets."""
         self.model.eval()
-        hits = []
+        found = []
         for images, labels in itertools.starmap(self.put, batches):
             with self.autocast:
-                outputs = self.eager(images)
-            if labels.is_floating_point():
-                hits.append(-self.loss(outputs.float(), labels).expand(len(labels)))
-            else:
-                views = outputs.softmax(1).unflatten(0, (len(labels), -1))
-                hits.append(views.mean(1).argmax(1) == labels)
+                outputs = self.eager(images).float()
+            if not labels.is_floating_point():
+                outputs = outputs.softmax(1).unflatten(0, (len(labels), -1)).mean(1)
+            found.append((outputs, labels))
         self.model.train()
-        return torch.cat(hits).float().mean().item()
+        return tuple(map(torch.cat, zip(*found, strict=True)))
+
+    def merit(self, batches: Any) -> float:
+        """Accuracy for labels, and otherwise minus the loss."""
+        outputs, labels = self.answers(batches)
+        if labels.is_floating_point():
+            return -self.loss(outputs, labels).item()
+        return (outputs.argmax(1) == labels).float().mean().item()
 
 
 def train(settings: Settings) -> dict[str, Any]:
@@ -116,11 +129,8 @@ def train(settings: Settings) -> dict[str, Any]:
     epochs, best = [], -torch.inf
     for _ in range(settings["config"]["train"]["epochs"]):
         started = time.monotonic()
-        loss, images = 0, 0
-        for batch in batches:
-            loss += learner.step(*learner.put(*batch)) / len(batches)
-            images += len(batch[1])
-        print(f"loss {loss:.4f}")  # Waits for the device.
+        loss, images = learner.epoch(batches)
+        print(f"loss {loss:.4f}")
         epochs.append(images / (time.monotonic() - started))
         if (accuracy := learner.merit(val)) > best:
             best = accuracy
@@ -141,6 +151,35 @@ def train(settings: Settings) -> dict[str, Any]:
         if torch.cuda.is_available()
         else None,
     }
+
+
+def answers(settings: Settings) -> dict[str, Any]:
+    """Each photo's label and loss after every epoch, so that any subset can be scored later.
+
+    The test photos too, because the best epoch depends on which validation photos count.
+    """
+    learner, root = Learner(settings), settings["config"]["data"]["path"]
+    batches, epochs = learner.batches("train"), []
+    held_out = {split: loader(settings, split) for split in ("val", "test")}
+    classes = batches.dataset.classes
+    if any(own.dataset.classes != classes for own in held_out.values()):
+        raise SystemExit("torchvision numbers classes by folder, so each split needs every folder.")
+    for _ in range(settings["config"]["train"]["epochs"]):
+        epochs.append({"train_loss": learner.epoch(batches)[0]})
+        print(f"loss {epochs[-1]['train_loss']:.4f}", flush=True)
+        for split, own in held_out.items():
+            probabilities, labels = learner.answers(own)
+            epochs[-1][split] = {
+                "labels": [classes[i] for i in probabilities.argmax(1).tolist()],
+                "losses": nn.functional.nll_loss(
+                    probabilities.log(), labels, reduction="none"
+                ).tolist(),
+            }
+    files = {
+        split: [Path(path).relative_to(root).as_posix() for path, _ in own.dataset.samples]
+        for split, own in held_out.items()
+    }
+    return {"files": files, "epochs": epochs, "version": torch.__version__}
 
 
 def step(settings: Settings) -> dict[str, Any]:
@@ -217,4 +256,4 @@ def peak(settings: Settings) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    serve(train, step, pipeline, workers, random_weights, peak)
+    serve(train, answers, step, pipeline, workers, random_weights, peak)

@@ -10,7 +10,7 @@ from torch import nn
 Stages = list[nn.Module]
 
 
-def alexnet(classes: int) -> tuple[Stages, nn.Module]:
+def alexnet(classes: int, size: int) -> tuple[Stages, nn.Module]:
     """torchvision's, with the recipe's order: convolution, pool, ReLU, BatchNorm."""
     model, stages = torchvision.models.alexnet(num_classes=classes), []
     convolutions = [layer for layer in model.features if isinstance(layer, nn.Conv2d)]
@@ -18,6 +18,10 @@ def alexnet(classes: int) -> tuple[Stages, nn.Module]:
         pool = nn.MaxPool2d(3, 2) if pooled else nn.Identity()
         norm = nn.BatchNorm2d(conv.out_channels)
         stages.append(nn.Sequential(conv, pool, nn.ReLU(inplace=True), norm))
+    if size != 224:
+        with torch.no_grad():
+            features = model.features(torch.zeros(1, 3, size, size))
+        model.classifier[1] = nn.Linear(features.numel(), model.classifier[1].out_features)
     return stages, nn.Sequential(nn.Flatten(), model.classifier)
 
 
@@ -131,9 +135,10 @@ def build(config: dict[str, Any], classes: int) -> tuple[nn.Module, nn.Module]:
     if model["name"] in SEGMENTERS:
         stages, head = [], SEGMENTERS[model["name"]](2)
     elif model["name"] == "alexnet":
-        stages, head = alexnet(classes)
+        stages, head = alexnet(classes, size)
     else:
         stages = BACKBONES[model["name"]](model["name"], model["pretrained"])
+        stages = stages[: model["depth"] or None]  # Only a ResNet takes a depth.
         with torch.no_grad():
             features = nn.Sequential(*stages).eval()(torch.zeros(1, 3, size, size))
         head = _head(model, features, classes)

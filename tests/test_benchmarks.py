@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import jobs
+import main_job
 import scaling
 import subsets
 import summary
@@ -46,3 +47,43 @@ def test_our_side_of_a_job_runs(leaves, tmp_path):
     result = job["demo-8/step/ours"]()
     assert result["parameters"] == 60_948
     assert len(result["rates"]) == 5
+
+
+def peer_run(*epochs):
+    """From each epoch's labels for the val and test photos, which are all of class a."""
+    files = {split: [f"{split}/a/{i}.jpg" for i in range(3)] for split in main_job.SPLITS}
+    answers = [
+        {"train_loss": 1}
+        | {
+            split: {"labels": list(labels), "losses": [1] * 3}
+            for split, labels in zip(main_job.SPLITS, epoch, strict=True)
+        }
+        for epoch in epochs
+    ]
+    return {"files": files, "epochs": answers, "precision": "float32"}
+
+
+def test_the_peers_best_epoch_and_scores_leave_out_the_same_leaks():
+    run = peer_run(("aab", "bbb"), ("bba", "aab"))
+    assert main_job.score_peer(run, ())["test %, best epoch"] == 0
+    row = main_job.score_peer(run, {"val/a/0.jpg", "val/a/1.jpg", "test/a/0.jpg"})
+    assert [row[f"validation %, epoch {epoch}"] for epoch in (1, 2)] == [0, 100]
+    assert row["test %, best epoch"] == 50
+    assert row["test % as given, best epoch"] == pytest.approx(200 / 3)
+
+
+def test_the_main_jobs_summary_gives_spreads_and_refuses_other_photos(finished):
+    peer = [peer_run(*[(labels, labels)] * 3) for labels in ("aaa", "abb")]
+    assert "| test %, best epoch | 66.7 ± 47.1 (100.0, 33.3) |" in main_job.summary([], peer)
+    ours = main_job.read_ours(finished)
+    row, result = main_job.score_ours(ours), ours["result"]
+    assert row["validation %, best epoch"] == pytest.approx(100 * result["val"]["accuracy"])
+    with pytest.raises(ValueError, match="plantjax scored 12 val photos, and the peer 3"):
+        main_job.summary([ours], peer)
+
+
+def test_only_a_split_with_an_as_given_score_has_left_its_leaks_out(tmp_path):
+    (tmp_path / "result.json").write_text('{"val": {}, "val_as_given": {}, "test": {}}')
+    (tmp_path / "metrics.jsonl").touch()
+    (tmp_path / "split.csv").write_text("file,split,leak\na,val,group\nb,val,\nc,test,copy\n")
+    assert main_job.read_ours(tmp_path)["left_out"] == ["a"]
