@@ -231,7 +231,9 @@ def discs(strengths, extent, *, keeps_whole_photo=False, count=96):
     squash = Preprocessing(96, 1, (0, 0, 0), (1, 1, 1), "squash")
     batch = np.arange(count), np.stack([photo] * count), np.tile(extent, (count, 1))
     images = jax.jit(Augmenter(strengths, squash, keeps_whole_photo).__call__)(KEY, *batch)
-    views = [*np.asarray(images), *squash.views(Image.fromarray(photo), "centre")]
+    uncut = [v for v in np.asarray(images) if not (v[[0, -1]].any() or v[:, [0, -1]].any())]
+    assert len(uncut) > count / 4
+    views = [*uncut, *squash.views(Image.fromarray(photo), "centre")]
     places = np.indices((96, 96)).reshape(2, -1)
     *trained, predicted = (np.cov(places, aweights=view[..., 0].ravel()) for view in views)
     return np.array(trained), predicted
@@ -245,7 +247,7 @@ COUNTING = {"crop": 0.8, "rotation": 45, "horizontal_flip": 0.5, "transpose": 0.
     [
         (COUNTING, (64, 128), True),
         (COUNTING | {"crop": 0.5}, (120, 60), False),
-        ({"crop": 0.4, "transpose": 0.5}, (64, 128), False),
+        ({"crop": 0.4, "transpose": 1}, (64, 128), False),
         ({"crop": 0.01}, (40, 160), False),  # Hardly any attempt fits, so this is the fallback.
     ],
 )

@@ -62,10 +62,14 @@ def transpose(key: jax.Array, strength: float, window: Window) -> Window:
     """Chance of swapping rows and columns; with both flips, this gives quarter turns."""
     transposed = jax.random.bernoulli(key, strength)
     # The window turns too, as in a rotation. Otherwise it would squash the photo's other axis.
-    growth = jnp.where(transposed, jnp.array([window.aspect, 1 / window.aspect]) - 1, 0)
-    margin = growth * (window.stop - window.start) / 2
+    half = (window.stop - window.start) / 2 * jnp.array([window.aspect, 1 / window.aspect])
+    half *= jnp.minimum(window.extent / 2 / jnp.abs(half), 1).min()  # It stays within the photo.
+    centre = jnp.clip((window.start + window.stop) / 2, abs(half), window.extent - abs(half))
+    turns = transposed & (window.aspect != 1)
     return window._replace(
-        start=window.start - margin, stop=window.stop + margin, transposed=transposed
+        start=jnp.where(turns, centre - half, window.start),
+        stop=jnp.where(turns, centre + half, window.stop),
+        transposed=transposed,
     )
 
 
