@@ -3,7 +3,9 @@
     python benchmarks/losses.py --data PLANTVILLAGE_DIR --peer-python TORCH_ENV/bin/python
 
 Training amplifies rounding, so free runs drift apart, even PyTorch's in float32 and float64. That
-drift is printed as the yardstick. What passes or fails is each step from the same parameters.
+drift is printed as the yardstick. What passes or fails is each step against PyTorch's in float64
+from the same parameters.
+
 The weights of every step take 5 GB of temporary disk, and float64 takes 10 GB of memory.
 """
 

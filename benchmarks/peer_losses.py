@@ -46,7 +46,8 @@ def free(settings: Settings) -> dict[str, Any]:
 
 def synchronised(settings: Settings) -> dict[str, Any]:
     """Each step from plantjax's parameters. Momentum and BatchNorm's statistics stay PyTorch's."""
-    replay = Replay(settings, torch.float32)
+    # In float32, PyTorch's own rounding can be larger than the error that is looked for.
+    replay = Replay(settings, torch.float64)
     count, losses, update_errors = len(replay.parameters), [], []
     before = replay.saved("weights", 0)
     for step, loss in enumerate(replay.losses(), 1):
