@@ -162,14 +162,13 @@ def read_index(config: Config, unreadable: Collection[Path] = ()) -> Index:
     )
 
 
-def grouped(index: Index, source: str, ancestry: Ancestry) -> Index:
+def grouped(index: Index, source: str, ancestry: Ancestry, classes: Sequence[str] = ()) -> Index:
     """By `source`, which is data.groups; or else as an earlier run was, or as can be inferred."""
     index = groups.assign(index, source)
-    return (
-        index
-        if source.lower() == groups.NONE
-        else inferred_groups.inferred(ancestry.grouped(index))
-    )
+    if source.lower() == groups.NONE:
+        return index
+    refusals = [*index.refusals, *groups.too_few_matched(index.of_classes(classes), source)]
+    return inferred_groups.inferred(ancestry.grouped(dataclasses.replace(index, refusals=refusals)))
 
 
 def hashed(index: Index, settings: Data, decided: Decisions | None = None) -> Dataset:
@@ -270,7 +269,7 @@ def read(
     ancestry, settings = ancestry or Ancestry(), config.data
 
     def load(unreadable: Collection[Path]) -> Dataset:
-        index = grouped(read_index(config, unreadable), settings.groups, ancestry)
+        index = grouped(read_index(config, unreadable), settings.groups, ancestry, settings.classes)
         # A photo of another class can tie a group to an ancestor.
         index = index if ancestry.ties else index.of_classes(settings.classes)
         return hashed(index, settings, decided)

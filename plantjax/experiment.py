@@ -132,7 +132,9 @@ def _train(
         plan, data = _prepare(config, folder, origin, stored, read)
         _introduce(plan, data, folder, typed)
         steps = trainer.Trainer(plan, Arrays(plan, data).for_steps())
-    history = History(plan.config, plan.task, plan.epochs, stopwatch, data.validation_leaks)
+    history = History(
+        plan.config, plan.task, plan.epochs, stopwatch, validation_leaks=data.validation_leaks
+    )
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_leader():

@@ -44,8 +44,8 @@ class History:
     task: Task
     planned_epochs: int
     stopwatch: Stopwatch
-    validation_leaks: bool = False
     epochs: list[Epoch] = dataclasses.field(default_factory=list)
+    validation_leaks: bool = False
 
     def __post_init__(self) -> None:
         train, known = self.config.train, self.task.metric_signs

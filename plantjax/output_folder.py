@@ -51,8 +51,8 @@ class Output:
             and _hashed(self.path) not in self.written
         ):
             raise UserError(
-                f"{self.path} holds something else, perhaps your edits: plantjax did not write it "
-                "as it is now. Rename or delete it, or choose another place."
+                f"{self.path} exists and holds something else, perhaps your edits: plantjax did "
+                "not write it as it is now. Rename or delete it, or choose another place."
             )
 
     @contextlib.contextmanager

@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 
 from plantjax.config.schema import Data
-from plantjax.data import conflicts, folds, groups, labels, leaf_map, leaks, split
+from plantjax.data import conflicts, folds, labels, leaf_map, leaks, split
 from plantjax.data.index import CONFLICT, Sample
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError
@@ -14,14 +15,24 @@ _LEAST_UNITS = 10  # Independent photos or groups, for a subset to be split on i
 
 
 def split_anew(data: Dataset, settings: Data) -> Dataset:
+    return split_without(data, settings, checked_conflicts(data, settings))
+
+
+def checked_conflicts(data: Dataset, settings: Data) -> list[list[Sample]]:
+    """Refuses data on which a score would mean nothing. Gives the photos with several labels."""
     index = data.index
     for refusal in index.refusals:
         raise UserError(refusal)
-    groups.check_coverage(index, settings.groups)
     if index.kind == "label" and not (settings.classes or settings.folders):
         labels.check_are_classes([sample.target for sample in data.samples])
     found = conflicts.find(index, data.photos, data.look_alikes.copies)
     conflicts.refuse_duplicated_classes(index, found)
+    return found
+
+
+def split_without(data: Dataset, settings: Data, found: Sequence[Sequence[Sample]]) -> Dataset:
+    """Splits all but the conflicts that were `found`."""
+    index = data.index
     left_out = {sample.file for own in found for sample in own}
     usable = _split(data.with_index(index.where(lambda s: s.file not in left_out)), settings)
     by_file = {sample.file: sample for sample in usable.samples}

@@ -14,6 +14,7 @@ import plantjax
 from plantjax.data import cache, photos
 from plantjax.export import conversion, quantising
 from plantjax.export.program import Program
+from plantjax.models.kernels import STOCK
 from plantjax.preprocessing import Preprocessing
 from plantjax.restored import Restored
 from plantjax.run_folder import RunFolder
@@ -80,7 +81,8 @@ def test_one_file_goes_from_photo_to_mask_to_count(rosettes, tmp_path):
 
 
 def test_a_classifier_with_a_segmenter_names_its_own_classes():
-    program = Program(RunFolder(FORMAT_1 / "count"), one_view=False)
+    folder = RunFolder(FORMAT_1 / "count")
+    program = Program(Restored(folder, STOCK), Restored(folder.segmenter(), STOCK), one_view=False)
     assert json.loads(program.metadata()["classes"]) == ["background", "plant"]
     program.model = plantjax.load(FORMAT_1 / "classify")._inference.model
     assert json.loads(program.metadata()["classes"]) == ["healthy", "leaf_spot", "mildew", "rust"]

@@ -34,7 +34,7 @@ def table(root, photos=120, **columns):
 def on_two_sides(data, unit):
     sides = collections.defaultdict(set)
     for sample in data.samples:
-        sides[unit(sample.file)].add(sample.split)
+        sides[unit(sample.file)].update({sample.split} - {"gap"})
     assert data.part("test")
     return [name for name, splits in sides.items() if len(splits) > 1]
 

@@ -50,7 +50,7 @@ def test_jobs_that_overlap_or_die_leave_a_true_record(tmp_path):
     write(first, "a")
     assert len(output_folder.claim(tmp_path, names)) == 3
     (tmp_path / "c.csv").write_text("the user's, after the third job died")
-    with pytest.raises(UserError, match=r"c\.csv holds something else"):
+    with pytest.raises(UserError, match=r"c\.csv exists and holds something else"):
         output_folder.claim(tmp_path, names)
 
 

@@ -36,7 +36,7 @@ def test_the_demo_learns_and_says_that_its_leaves_are_generated(tmp_path):
 
 def test_the_run_folder_is_complete(leaves, finished):
     manifest, result = (read_json(finished / f"{name}.json") for name in ("config", "result"))
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert manifest["classes"] == ["healthy", "leaf_spot", "mildew", "rust"]
     assert manifest["config"]["train"]["batch_size"] == 8
     assert manifest["preprocessing"]["image_size"] == 32

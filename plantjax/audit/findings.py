@@ -11,7 +11,7 @@ import numpy as np
 from plantjax import dataset, split_notes, splitting
 from plantjax.audit import probe
 from plantjax.config.schema import Config
-from plantjax.data import ties
+from plantjax.data import leaf_map, ties
 from plantjax.data.index import CONFLICT, PARTS, SPLITS, Sample
 from plantjax.dataset import Dataset
 from plantjax.errors import UserError
@@ -28,7 +28,11 @@ def read(config: Config) -> Dataset:
     )
     data = dataset.read(dataclasses.replace(config, data=settings))
     try:
-        return splitting.split_anew(data, settings)
+        conflicts = splitting.checked_conflicts(data, settings)
+    except UserError as error:
+        conflicts, data = [], data.with_index(data.index.noting(f"A run would stop. {error}"))
+    try:
+        return splitting.split_without(data, settings, conflicts)
     except UserError as error:
         given = [dataclasses.replace(s, split=s.given_split or "train") for s in data.samples]
         noted = data.index.noting(f"A run could not split this data. {error}")
@@ -71,6 +75,11 @@ def of(data: Dataset) -> Findings:
 
 def group_rows(samples: Sequence[Sample]) -> Iterator[tuple[str, str]]:
     """File and group. The user's groups keep their names, joined where they share a copy."""
+    # As a group of the user's, a block of PlantVillage's shots would count as one leaf.
+    samples = [
+        dataclasses.replace(s, group=s.source) if s.inferred == leaf_map.NAME else s
+        for s in samples
+    ]
     for unit in ties.units([sample.ties for sample in samples]):
         own = [samples[i] for i in unit]
         # Named by content: a later run takes a group of the same name for the same plant.

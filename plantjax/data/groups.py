@@ -43,16 +43,16 @@ def assign(index: Index, source: str) -> Index:
     ).noting(note)
 
 
-def check_coverage(index: Index, source: str) -> None:
-    """Photos that `source` has missed would be split one by one. A leaf map may miss many."""
-    missed = [sample.file for sample in index.samples if sample.inferred or not sample.group]
-    is_given = source.lower() not in ("", NONE) and not is_leaf_map(source)
-    if is_given and 2 * len(missed) > (photos := len(index.samples)):
-        raise UserError(
-            f"data.groups={source} matches only {photos - len(missed):,} of {photos:,} photos. "
-            f"It misses {missed[0]}, for one. Make it match half of them or more; a photo that "
-            "stands alone can have a group of its own."
-        )
+def too_few_matched(index: Index, source: str) -> list[str]:
+    """A refusal, if `source` has missed most photos. A leaf map is known to miss many."""
+    missed, photos = [s.file for s in index.samples if not s.group], len(index.samples)
+    if source.lower() in ("", NONE) or is_leaf_map(source) or 2 * len(missed) <= photos:
+        return []
+    return [
+        f"data.groups={source} matches only {photos - len(missed):,} of {photos:,} photos. "
+        f"It misses {missed[0]}, for one. Make it match half of them or more; a photo that "
+        "stands alone can have a group of its own."
+    ]
 
 
 def file_of(index: Index, source: str) -> Path | None:

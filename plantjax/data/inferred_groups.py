@@ -63,7 +63,7 @@ def _with_plantvillage_leaves(index: Index) -> Index:
     for sample, origin in zip(index.samples, origins, strict=True):
         if origin:
             sample = dataclasses.replace(sample, source=origin.leaf)
-        if origin and sample.group in ("", leaf_map.original_photo(sample)):
+        if origin and sample.group in ("", origin.leaf, leaf_map.original_photo(sample)):
             # A block is many leaves, so it says nothing of a photo that the data holds out.
             block = origin.block if sample.given_split in ("", "train") else ""
             sample = dataclasses.replace(sample, group=block or origin.leaf, inferred=leaf_map.NAME)
