@@ -9,7 +9,6 @@ import argparse
 import csv
 import json
 import math
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import launching
 import process
 from plantjax.data import files
 
@@ -83,10 +83,10 @@ def write_crops(photos: Sequence[Path], folder: Path, count: int) -> None:
         crop.save(folder / photo.parent.name / f"{rng.integers(2**62):x}.jpg", quality=85)
 
 
-def _audit(data: Path) -> tuple[Path, dict[str, float]]:
+def _audit(data: Path, groups: str = "") -> tuple[Path, dict[str, float]]:
     out = data.with_name(f"{data.name}-audit")
-    command = [sys.executable, Path(__file__).parents[1] / "launch.py", "audit"]
-    command += [f"--config.data.path={data}", "--out", out]
+    overrides = {"data.path": data, "data.groups": groups}
+    command = launching.command("audit", "--out", out, overrides=overrides)
     env = {"PLANTJAX_CACHE": f"{data}-cache"}
     return out, process.measure(command, env, data.with_name("log"), math.inf)
 
@@ -100,7 +100,7 @@ def main() -> None:
     photos = list(files.photos_under(args.data))
     with tempfile.TemporaryDirectory() as scratch:
         originals = plant(photos, Path(scratch, "planted"), 200)
-        out, _ = _audit(Path(scratch, "planted"))
+        out, _ = _audit(Path(scratch, "planted"), "none")  # By their pixels alone.
         found, joined = rates(out, originals, read_leaves(args.leaves))
         print(f"Of 200 copies {found:.1%} are found; {joined:.2%} of leaves are joined to another.")
         for count in args.time:

@@ -51,7 +51,11 @@ def measure(args: argparse.Namespace, side: str, seed: int) -> dict[str, float]:
             command = launching.command(*arguments, overrides=settings)
         seconds = process.measure(command, env, Path(scratch, "log"), math.inf)["wall_seconds"]
         scores = json.loads(result.read_text())
-    return {"val": scores["val"][metric], "test": scores["test"][metric], "seconds": seconds}
+    # The peer is scored on all photos, with any that leak.
+    val, test = (
+        scores.get(f"{split}_as_given", scores[split])[metric] for split in ("val", "test")
+    )
+    return {"val": val, "test": test, "seconds": seconds}
 
 
 def main() -> None:

@@ -138,7 +138,7 @@ def test_it_writes_neither_into_the_data_nor_over_a_file_of_yours(leaves, tmp_pa
 def test_copies_of_real_photos_are_found_and_leaves_are_not_joined(tmp_path):
     photos = list(files.photos_under(SHARED / "plantvillage"))
     originals = copies.plant(photos, tmp_path / "data", 200)
-    found = audit(tmp_path / "data", tmp_path / "out")
+    found = audit(tmp_path / "data", tmp_path / "out", "--config.data.groups=none")
     leaves = copies.read_leaves(SHARED / "plantvillage-leaves.csv")
     recall, joined = copies.rates(tmp_path / "out", originals, leaves)
     assert recall >= 0.98

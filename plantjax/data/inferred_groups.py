@@ -73,7 +73,7 @@ def _with_plantvillage_leaves(index: Index) -> Index:
     return dataclasses.replace(index, samples=samples).noting(
         f"Inferred groups from PlantVillage's leaf map: {len(known):,} photos show "
         f"{len(set(known)):,} leaves. "
-        + bool(unknown) * f"It lacks {unknown:,}, which are split in blocks of shots, with gaps. "
+        + bool(unknown) * f"It lacks {unknown:,}, which any new split takes in blocks of shots. "
         + TURN_OFF
     )
 
