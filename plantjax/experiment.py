@@ -34,7 +34,7 @@ from plantjax import plan as planning
 from plantjax.arrays import Arrays
 from plantjax.config import values
 from plantjax.config.schema import Config
-from plantjax.data import groups
+from plantjax.data import groups, inferred_groups
 from plantjax.data.ancestry import Ancestry
 from plantjax.data.index import AS_GIVEN
 from plantjax.dataset import Dataset, Decisions
@@ -202,6 +202,9 @@ def _read_data(
     is_first_format = begun.format_version == 1
     in_groups = not (is_first_format and groups.is_leaf_map(data.index.groups))
     _refuse(folder, "data", data.changes_since(samples, in_groups=in_groups))
+    if is_first_format:  # Its split owes nothing to inferred groups.
+        notes = [note for note in data.index.notes if inferred_groups.TURN_OFF not in note]
+        data = data.with_index(dataclasses.replace(data.index, notes=notes))
     return dataclasses.replace(data.with_samples(samples), validates_as_given=is_first_format)
 
 

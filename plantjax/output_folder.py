@@ -43,8 +43,10 @@ class Output:
         return self.folder / self.name
 
     def check(self) -> None:
-        if self.path.is_dir():
-            raise UserError(f"{self.path} is a folder. Give the name of a file.")
+        if self.path.exists() and not self.path.is_file():
+            raise UserError(
+                f"{self.path} is a folder, a pipe or a device. Give the name of a file."
+            )
         if (
             self.path.exists()
             and self.path.stat().st_size

@@ -21,8 +21,8 @@ def split_anew(data: Dataset, settings: Data) -> Dataset:
 def checked_conflicts(data: Dataset, settings: Data) -> list[list[Sample]]:
     """Refuses data on which a score would mean nothing. Gives the photos with several labels."""
     index = data.index
-    for refusal in index.refusals:
-        raise UserError(refusal)
+    if index.refusals:
+        raise UserError("\n".join(dict.fromkeys(index.refusals)))
     if index.kind == "label" and not (settings.classes or settings.folders):
         labels.check_are_classes([sample.target for sample in data.samples])
     found = conflicts.find(index, data.photos, data.look_alikes.copies)

@@ -60,7 +60,7 @@ def scores(
     members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     totals = {name: share.sum(axis=0) for name, share in shares.items()}
     rests = summarise({name: totals[name] - members @ share for name, share in shares.items()})
-    sizes = np.bincount(groups, shares.get("labelled"))
+    sizes = np.bincount(groups, shares.get("labelled")).astype(int)
     return {name: Score(float(v), rests[name], sizes) for name, v in summarise(totals).items()}
 
 

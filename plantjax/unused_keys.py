@@ -1,6 +1,7 @@
 """Which config keys have no effect on a run, given its other keys and its data."""
 
 import dataclasses
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,13 @@ _FOR_STEPS = (
     *("model.freeze", "model.keep_statistics", "train.batch_size", "train.label_smoothing"),
     *("train.select_by", "train.watch", "train.patience_epochs"),
 )
+# These bear on the model only through the epochs, the rate's drops, the precision and the split.
+_INDIRECT = {
+    *("train.epochs", "train.effort", "train.least_steps", "optim.decay_epochs", "train.precision"),
+    *("data.groups", "data.find_copies", "data.split_seed", "data.val_fraction"),
+    *("data.test_fraction", "data.val_per_class", "data.test_per_class"),
+    *("train.keep_best", "train.checkpoint_seconds", "train.tensorboard"),
+}
 _Reason = tuple[str | tuple[str, ...], str]  # The starts of some keys, and why they have no effect.
 
 
@@ -23,7 +31,7 @@ _Reason = tuple[str | tuple[str, ...], str]  # The starts of some keys, and why 
 class Effective:
     """What a config comes to. Runs with the same `values` are the same run."""
 
-    values: dict[str, Any]  # By dotted name.
+    values: dict[str, Any]  # Keys by dotted name, and what the indirect ones lead to.
     unused: dict[str, str]  # Each other key, with the reason.
 
 
@@ -40,9 +48,22 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
     )
     for starts, reason in reasons:
         unused = {key: reason for key in flat if key.startswith(starts)} | unused
-    # These two act only through the sizes that they lead to.
-    used = flat.keys() - unused.keys() - {"train.effort", "train.least_steps"}
-    return Effective({key: flat[key] for key in used} | {"train.epochs": epochs}, unused)
+    split = sorted((sample.file, sample.split, sample.leak) for sample in samples)
+    outcomes = {
+        "epochs": epochs,
+        "drops": list(_drops(manifest.config, epochs)),
+        "precision": manifest.devices["precision"],
+        "split": hashlib.sha256(ascii(split).encode()).hexdigest(),
+    }
+    used = {key: flat[key] for key in flat.keys() - unused.keys() - _INDIRECT}
+    return Effective(used | outcomes, unused)
+
+
+def _drops(config: Config, epochs: int) -> range:
+    """The epochs after which the schedule `step` lowers the rate."""
+    is_on = config.optim.schedule == "step" and takes_steps(config, epochs)
+    every = (is_on and config.optim.decay_epochs) or epochs
+    return range(every, epochs, every)
 
 
 def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:
@@ -75,7 +96,7 @@ def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
         yield "optim.decay_epochs", schedule
     if optim.schedule not in ("step", "plateau"):
         yield "optim.decay_factor", schedule
-    if optim.schedule == "step" and not 0 < optim.decay_epochs < epochs:
+    if optim.schedule == "step" and not _drops(config, epochs):
         reason = f"the rate does not drop within the run's {epochs} epochs"
         yield ("optim.decay_factor", *["optim.decay_epochs"] * bool(optim.decay_epochs)), reason
 

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 from PIL import Image
-from support import FORMAT_1, contents, read_json, run_cli
+from support import FORMAT_1, contents, read_json, refusal, run_cli
 
 import plantjax
 from plantjax import checkpoints, migrations, storage
@@ -59,7 +59,7 @@ def test_using_a_run_executes_nothing_from_it(tmp_path, monkeypatch):
     assert not mark.exists()
 
 
-def test_an_unfinished_run_resumes_to_the_scores_that_the_first_release_gave(tmp_path):
+def test_an_unfinished_run_resumes_to_the_scores_that_the_first_release_gave(tmp_path, capsys):
     """Its data has alpha, leaks, a plant column and a photo with two labels, and its typed epochs
     were raised by train.least_steps: today a new run would treat each of those otherwise."""
     root = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "copy")
@@ -67,6 +67,7 @@ def test_an_unfinished_run_resumes_to_the_scores_that_the_first_release_gave(tmp
     keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
     command = "--config", root / "config.py", *keys, "--workdir", root / "run"
     run_cli(*command)
+    assert "Inferred" not in capsys.readouterr().out
     result = read_json(root / "run/result.json")
     released = migrations.result(read_json(root / "released_result.json"))
     assert (root / "run/split.csv").read_bytes() == split
@@ -92,3 +93,12 @@ def test_copies_of_its_training_photos_are_found_while_those_are_in_place(
         with Image.open(path) as photo:
             photo.save(tmp_path / "again" / path.parent.name / path.name, quality=70)
     assert len(plantjax.load(run).score(tmp_path / "again").samples) == 24
+
+
+def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys):
+    root = FORMAT_1 / "unfinished"
+    shutil.copytree(root / "run", tmp_path / "unchanged/seed0")
+    storage.write_json(tmp_path / "sweep.json", {"settings": []})
+    keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
+    command = "--config", root / "config.py", *keys, "--workdir", tmp_path, "--seeds", 2
+    assert "another split or length" in refusal(capsys, command)

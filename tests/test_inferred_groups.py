@@ -47,7 +47,20 @@ def index_of(files):
     return Index(Path(), [Sample(file, file.split("/")[0]) for file in files])
 
 
-@pytest.mark.parametrize("title", ["plant", "Plant ID", "plot", "pot_no", "Tree #", "leaf"])
+@pytest.mark.parametrize(
+    "title",
+    [
+        "plant",
+        "Plant ID",
+        "plot",
+        "pot_no",
+        "Tree #",
+        "leaf",
+        "Plant (ID)",
+        "subplot",
+        "source_image",
+    ],
+)
 def test_a_column_of_plants_is_a_group_unless_that_is_turned_off(tmp_path, title):
     data = read_data(table(tmp_path, **{title: lambda i: f"P{i // 4}"}))
     assert not on_two_sides(data, plant_of)
@@ -69,6 +82,28 @@ def test_of_several_columns_the_widest_with_enough_groups_is_taken(tmp_path, plo
     data = read_data(table(tmp_path, leaf=lambda i: i % 4, plant=lambda i: i // 4, plot=plots))
     assert {sample.inferred for sample in data.samples} == {chosen}
     assert not on_two_sides(data, plant_of)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"leaf": lambda i: i % 4},
+        {"tray": lambda i: i // 60},
+        {"plot": lambda i: i // 60},
+        {"plot": lambda i: i // 2 if i < 24 else "NA"},
+        {"pot": lambda i: ("2L", "5L")[i % 2]},
+        {"plant": lambda i: ("番茄", "玉米", "水稻")[i % 3]},
+    ],
+)
+def test_a_column_of_treatments_or_with_gaps_does_not_hide_a_better_one(tmp_path, other):
+    data = read_data(table(tmp_path, sample_id=lambda i: i // 4, **other))
+    assert {sample.inferred for sample in data.samples} == {"the column sample_id"}
+
+
+def test_splits_that_each_number_their_photos_do_not_share_sources():
+    files = ["a/train/3.png", "a/train/3_flip.png", "a/test/3.png"]
+    files += ["a/img7_aug0.png", "a/img7_orig.png", "a/flip_img7.png", "a/2026_aug_1.png"]
+    assert variants.sources(index_of(files)) == ["a/train/3"] * 2 + [""] + ["a/img7"] * 3 + [""]
 
 
 def test_too_few_inferred_groups_stop_the_run_and_name_the_way_out(tmp_path):

@@ -1,6 +1,7 @@
 """No command replaces a file that the user has edited."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -41,6 +42,12 @@ def test_an_edit_made_while_a_job_runs_is_kept(tmp_path):
         write(output, "second")
     assert {path.name for path in tmp_path.iterdir()} == {".plantjax.json", "p.csv"}
     assert output.path.read_text() == "corrected"
+
+
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UserError, match="a pipe or a device"):
+        output_folder.claim_file(tmp_path / "pipe")
 
 
 def test_jobs_that_overlap_or_die_leave_a_true_record(tmp_path):

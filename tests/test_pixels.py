@@ -128,6 +128,13 @@ def test_a_photo_that_exceeds_the_range_is_not_white():
     np.testing.assert_array_equal(read(png(LEAF * np.uint16(257)), Reading(bits=12)), LEAF)
 
 
+@pytest.mark.parametrize("value", [4200, 65535])
+def test_a_bright_patch_does_not_change_the_range(value):
+    deep, expected = LEAF * np.uint16(16), LEAF.copy()
+    deep[:15, :15], expected[:15, :15] = value, 255
+    np.testing.assert_array_equal(read(png(deep), Reading(bits=12)), expected)
+
+
 def test_the_cache_tells_readings_apart(tmp_path):
     (tmp_path / "a.png").write_bytes(png(LEAF * np.uint16(16)))
     (photo,) = photos.survey([tmp_path / "a.png"])

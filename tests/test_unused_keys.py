@@ -56,3 +56,10 @@ def test_idle_seeds_run_once_and_repeated_settings_are_left_out(solved, tmp_path
     assert (said.count("so it runs once"), said.count("It is left out")) == (2, 2)
     assert "one seed" not in said
     assert [row["finished"] for row in read_csv(tmp_path / "sweep/summary.csv")] == ["1", "1"]
+
+
+def test_keys_that_lead_to_the_same_run_are_refused_too(leaves, tmp_path, capsys):
+    sweeps = ["data.find_copies=true,false", "train.precision=auto,float32"]
+    sweeps += ["optim.decay_epochs=0,6", "train.keep_best=1,2"]
+    arguments = tiny_arguments(leaves, tmp_path, {"optim.decay_epochs": 0})
+    assert "nothing to compare" in refusal(capsys, [*arguments, *(f"--sweep={s}" for s in sweeps)])

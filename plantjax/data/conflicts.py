@@ -50,7 +50,7 @@ def refuse_duplicated_classes(index: Index, found: Sequence[Sequence[Sample]]) -
         for other in set(map(index.label_of, own)) - {label}
     )
     for (label, other), count in sorted(shared.items()):
-        if 2 * count > sizes[label]:
+        if count > 1 and 2 * count > sizes[label]:
             raise UserError(
                 f"The classes {label} and {other} hold the same photos: {count:,} of the "
                 f"{sizes[label]:,} in {label} are in {other} too. Remove the duplicate class, or "

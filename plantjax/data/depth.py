@@ -11,6 +11,7 @@ from plantjax.preprocessing import Reading
 
 DEPTHS = (8, 12, 16)
 _PERCENTILE = 99.9
+_OVERRULING_PERCENTILE = 90  # No highlight or stuck patch is this large.
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -34,9 +35,10 @@ def used_bits(image: Any) -> int:
 def in_8_bits(image: Any, reading: Reading) -> Image.Image:
     """Of an image that `is_deep`. Pillow would clip grey to white, and leave 12-bit colour dark."""
     colour, alpha = _values(image)
-    if reading.ignores_hot_pixels:
-        # A photo that clearly exceeds the data set's range would otherwise be white.
-        bits = max(reading.bits, _bits_without_hot_pixels(colour, alpha))
+    if reading.bits:  # A photo from a deeper camera than the data set's would be all white.
+        bits = max(reading.bits, _bits_without_hot_pixels(colour, alpha, _OVERRULING_PERCENTILE))
+    elif reading.ignores_hot_pixels:
+        bits = _bits_without_hot_pixels(colour, alpha)
     else:
         bits = _bits_for(colour.max())
     planes = [np.minimum(colour >> (bits - 8), 255)]
@@ -52,13 +54,15 @@ def _bits_for(value: float) -> int:
     return next(bits for bits in DEPTHS if int(value) < 2**bits)
 
 
-def _bits_without_hot_pixels(colour: np.ndarray, alpha: np.ndarray | None) -> int:
+def _bits_without_hot_pixels(
+    colour: np.ndarray, alpha: np.ndarray | None, percentile: float = _PERCENTILE
+) -> int:
     level = np.maximum.reduce([colour[..., i] for i in range(colour.shape[2])])
     level = level if alpha is None else level * (alpha > 0)
     if min(level.shape) > 1:  # A hot pixel or line has darker neighbours, however small the image.
         level = np.minimum(level[:-1:2], level[1::2])
         level = np.minimum(level[:, :-1:2], level[:, 1::2])
-    return _bits_for(np.percentile(level, _PERCENTILE, method="lower"))
+    return _bits_for(np.percentile(level, percentile, method="lower"))
 
 
 def _values(image: Any) -> tuple[np.ndarray, np.ndarray | None]:

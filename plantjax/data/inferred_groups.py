@@ -12,19 +12,36 @@ from typing import NamedTuple
 
 from plantjax.data import leaf_map, variants
 from plantjax.data.index import Index
-from plantjax.data.sheet import column_key
+from plantjax.data.sheet import FORMULA_ERRORS
 from plantjax.naming import in_a_line
 
 TURN_OFF = "data.groups=none turns that off."
-# The best first. Leaves are often numbered within their plant, and plants move between trays.
-_UNITS = (
-    *("plot", "plant", "pot", "tree", "vine", "bush", "seedling", "rosette", "individual"),
-    *("specimen", "tray", "leaf", "sample"),
-)
+# The best first, each with the values that a column needs: a few leaves are places on the plant.
+_UNITS = {
+    **dict.fromkeys(("plot", "plant"), 2),
+    **dict.fromkeys(("pot", "tree", "vine", "bush", "seedling", "rosette", "individual"), 3),
+    **dict.fromkeys(("specimen", "tray", "sample", "leaf", "fruit", "source"), 10),
+}
 _UNIT = "|".join(_UNITS)
-_TITLE = re.compile(rf"(id)?({_UNIT})(id|no|nr|num|number|name|code|tag|label|#)?\.?")
+_TITLE = re.compile(
+    rf"(id|sub|field|mother)?({_UNIT})"
+    r"(u{0,2}id|idx|index|no|nr|num|number|name|(?:bar)?code|tag|label|(?<=source)(?:image|photo))?"
+)
+_MISSING = {
+    "na",
+    "n/a",
+    "nan",
+    "none",
+    "null",
+    "unknown",
+    "-",
+    "?",
+    *map(str.lower, FORMULA_ERRORS),
+}
 _IN_PATH = re.compile(rf"(?<![a-z])({_UNIT})[ _-]?(?:id[ _-]?)?0*(\d+)")
+_WORD = re.compile(r"[^\W\d_]{3}|[^\x00-\x7f]")
 _ENOUGH_PLOTS = 10  # With fewer, a held-out plot is far more than its share of the photos.
+_MOST_MISSING = 0.05
 _ENOUGH_IN_PATHS = 5
 _MOST_CROPS = 15  # Or the square root of the number of photos, if that is more.
 
@@ -103,13 +120,15 @@ def _with_best_guess(index: Index) -> Index:
 
 def _columns(index: Index) -> Iterator[_Candidate]:
     targets = [sample.target for sample in index.samples]
-    for title, cells in index.columns.items():
-        match = _TITLE.fullmatch(column_key(title))
+    for title, column in index.columns.items():
+        if not (match := _TITLE.fullmatch(re.sub(r"[\W_]", "", title).casefold())):
+            continue
+        cells = ["" if cell.lower() in _MISSING else cell for cell in column]
         # A column of which each class has a value of its own, such as the target, names classes.
         is_class = (
             len(set(zip(cells, targets, strict=True))) == len(set(cells)) == len(set(targets))
         )
-        if match and not is_class and 1 < _count(cells) < sum(map(bool, cells)):
+        if not is_class and _UNITS[match[2]] <= _count(cells) < sum(map(bool, cells)):
             yield _Candidate(match[2], f"the column {title}", cells)
 
 
@@ -131,16 +150,18 @@ def _paths(index: Index) -> Iterator[_Candidate]:
 def _names_crops(candidate: _Candidate) -> bool:
     """Whether it holds a few words, such as tomato, where individuals have numbers or codes."""
     names = set(candidate.cells) - {""}
-    are_words = all(re.search(r"[^\W\d_]{3}", n) and not re.search(r"\d", n) for n in names)
+    are_words = all(_WORD.search(name) and not re.search(r"\d", name) for name in names)
     are_numbered = all(name.casefold().startswith(candidate.unit) for name in names)  # Plant A.
     are_few = len(names) <= max(_MOST_CROPS, len(candidate.cells) ** 0.5)
     return candidate.unit != "plot" and are_words and are_few and not are_numbered
 
 
-def _rank(candidate: _Candidate) -> float:
-    if candidate.unit == "plot" and _count(candidate.cells) < _ENOUGH_PLOTS:
-        return _UNITS.index("tray") - 0.5
-    return _UNITS.index(candidate.unit)
+def _rank(candidate: _Candidate) -> tuple[bool, bool, float]:
+    """First come those that have a value for nearly every photo, and enough for three splits."""
+    count, order = _count(candidate.cells), list(_UNITS)
+    is_small = candidate.unit == "plot" and count < _ENOUGH_PLOTS
+    place = order.index("tray") - 0.5 if is_small else order.index(candidate.unit)
+    return candidate.cells.count("") > _MOST_MISSING * len(candidate.cells), count < 3, place
 
 
 def _count(cells: Sequence[str]) -> int:

@@ -11,6 +11,7 @@ _NUMBER = re.compile(r"[-+−<>]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?(%|[cm]?m[
 _WHOLE = re.compile(r"(-?\d+)(?:[.,]0+)?")
 _RARE_PHOTOS = 5  # A number that fewer photos have is rare,
 _RARE_SHARE = 0.05  # and so is a fraction with a smaller share of them.
+_RARE_CLASS_NUMBER = 3  # For whole numbers that count up from 0 or 1, as those of classes do.
 _OVERRIDE = "If they are classes, name them all in data.classes."
 
 
@@ -35,9 +36,11 @@ def _rare_numbers(sizes: collections.Counter[str]) -> list[str]:
     numbers = list(filter(_NUMBER.fullmatch, sizes))
     whole = {int(match[1]) for match in map(_WHOLE.fullmatch, numbers) if match}
     are_whole = all(map(_WHOLE.fullmatch, numbers))
-    if len(numbers) <= _RARE_PHOTOS or (are_whole and max(map(abs, whole)) <= len(whole)):
-        return []  # A few doses, or class numbers that count up from 0 or 1.
-    least = _RARE_PHOTOS if are_whole else max(_RARE_PHOTOS, _RARE_SHARE * sizes.total())
+    if len(numbers) <= _RARE_PHOTOS:  # A few doses.
+        return []
+    least = max(_RARE_PHOTOS, _RARE_SHARE * sizes.total())
+    if are_whole:
+        least = _RARE_CLASS_NUMBER if max(map(abs, whole)) <= len(whole) else _RARE_PHOTOS
     return [number for number in numbers if sizes[number] < least]
 
 
@@ -49,10 +52,13 @@ def _combinations(labels: Collection[str]) -> list[str]:
         found = {part.strip() for part in re.split(separators, text)} - {""}
         return found if len(found) > 1 else set()
 
+    listed = collections.Counter(part for text in known for part in parts(text, "[;|]") or [text])
+
     def is_list(text: str) -> bool:
+        is_shared = any(listed[part] > 1 for part in parts(text, "[;|]"))
         # Names hold spaces and commas too, so there every part has to be a label.
-        splits = (parts(text, separators) for separators in ("[,+/&]", r"[\s,]"))
-        return bool(parts(text, "[;|]") & known) or any(own and own <= known for own in splits)
+        splits = (parts(text, separators) for separators in ("[,+/&]| and ", r"[\s,]"))
+        return is_shared or any(own and own <= known for own in splits)
 
     return naturally_sorted(
         label for label, text in bare.items() if not _NUMBER.fullmatch(text) and is_list(text)

@@ -52,4 +52,6 @@ def _why(first: Setting, second: Setting, own: Effective) -> str:
     reasons = (
         f"{key} has no effect, since {own.unused[key]}" for key in changed if key in own.unused
     )
-    return next(reasons, "on this data, both come to the same image size, batch size and epochs")
+    return next(
+        reasons, f"here, {' and '.join(changed)} changes neither the training nor the split"
+    )

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import multiprocessing.connection
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from plantjax.config import values
 from plantjax.config.schema import Config
 from plantjax.errors import UserError, first_line
 from plantjax.naming import in_a_line
-from plantjax.run_folder import RunFolder
+from plantjax.run_folder import FORMAT_VERSION, RunFolder
 from plantjax.studies import comparison, grid, outcomes, pruning, summary, worker
 from plantjax.studies.comparison import Comparison
 from plantjax.studies.outcomes import Outcome, Runs
@@ -120,8 +121,23 @@ def _check(checker: Worker, settings: Sequence[grid.Setting], folder: Path) -> l
         used = {key: knobs.get(key, value) for key, value in checked[program].values.items()}
         return Effective(used, checked[program].unused)
 
-    by_setting = [[check(_trial(name, own, folder)) for own in trials] for name, trials in settings]
-    return [own[0] for own in by_setting]
+    by_setting = [[_trial(name, own, folder) for own in trials] for name, trials in settings]
+    found = [list(map(check, trials)) for trials in by_setting]
+    trials = list(itertools.chain(*by_setting))
+    vacant = next((trial.folder for trial in trials if trial.folder.is_vacant()), None)
+    for trial, begun in zip(trials, itertools.chain(*found), strict=True):
+        if vacant and _is_of_an_earlier_format(trial.folder):
+            anew = checker.call(worker.check, trial.config, vacant)
+            if any(anew.values[name] != begun.values[name] for name in ("epochs", "split")):
+                raise UserError(
+                    f"An earlier plantjax began {trial.folder.name}. New trials would have another "
+                    "split or length, and could not be compared with it. Pass another --workdir."
+                )
+    return [own[0] for own in found]
+
+
+def _is_of_an_earlier_format(run: RunFolder) -> bool:
+    return run.manifest.exists() and run.read_manifest().format_version < FORMAT_VERSION
 
 
 def _workers(

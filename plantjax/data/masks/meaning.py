@@ -68,7 +68,12 @@ class Meaning:
 
     def __str__(self) -> str:
         names = dict(enumerate(self.classes)) | {IGNORED: "ignored"}
-        parts = [f"{value} is {names[label]}" for value, label in self.labels.items()]
+        # A class that the user has not named is called by its value.
+        unnamed = {name: "a class" if label else "the background" for label, name in names.items()}
+        parts = [
+            f"{value} is {unnamed[value] if value == names[label] else names[label]}"
+            for value, label in self.labels.items()
+        ]
         rest = [] if self.other is None else [f"the rest is {names[self.other]}"]
         way = {"upright": "upright", "stored": "as stored"}.get(self.orientation)
         lie = f" On turned photos they lie {way}." if way else ""
