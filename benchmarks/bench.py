@@ -5,12 +5,14 @@ from typing import Any
 
 import jax
 
-from plantjax import dataset, hardware, origin, plan, splitting
-from plantjax.arrays import Arrays
 from plantjax.config import values
-from plantjax.feed import Batch
-from plantjax.step import Knobs, State
-from plantjax.trainer import Trainer
+from plantjax.core import hardware
+from plantjax.training import initial_weights, plan
+from plantjax.training.feed import Batch
+from plantjax.training.input_arrays import InputArrays
+from plantjax.training.step import Hyperparameters, State
+from plantjax.training.trainer import Trainer
+from subsets import split_data
 from worker import Settings, rates
 
 
@@ -22,9 +24,9 @@ def build(
     hardware.keep_freed_memory()
     machine = hardware.start()
     config = values.resolve(settings["config"], overrides)
-    data = splitting.split_anew(dataset.read(config), config.data)
-    planned = plan.make(config, data, platform or machine, origin.read(config.model))
-    return Trainer(planned, Arrays(planned, data).for_steps())
+    data = split_data(config)
+    planned = plan.make(config, data, platform or machine, initial_weights.read(config.model))
+    return Trainer(planned, InputArrays(planned, data).for_steps())
 
 
 class Bench:
@@ -35,21 +37,25 @@ class Bench:
         feed = trainer.train_feed
         self._resident, batch = feed.resident, feed.load(0)
         if augmented:
-            batch = jax.jit(trainer.steps.inputs)(self._resident, batch, trainer.knobs.seed, 0)
+            batch = jax.jit(trainer.steps.inputs)(
+                self._resident, batch, trainer.hyperparameters.seed, 0
+            )
             self._resident = {}
         self._batch = batch if augmented else None
 
-        def train(state: State, knobs: Knobs, resident: Batch, batches: list[Batch]) -> Any:
+        def train(
+            state: State, hyperparameters: Hyperparameters, resident: Batch, batches: list[Batch]
+        ) -> Any:
             for batch in batches:  # Unrolled: within a scan, convolutions can lose their fast path.
-                state, loss = trainer.steps.train(state, knobs, resident, batch)
+                state, loss = trainer.steps.train(state, hyperparameters, resident, batch)
             return state, loss
 
         self.state = trainer.initial_state()
-        arguments = self.state, trainer.knobs, self._resident, [batch] * steps
+        arguments = self.state, trainer.hyperparameters, self._resident, [batch] * steps
         self.program = trainer.jit(train).lower(*arguments).compile()
 
     def call(self, batches: list[Batch] | None = None) -> jax.Array:
-        arguments = self.trainer.knobs, self._resident, batches or [self._batch]
+        arguments = self.trainer.hyperparameters, self._resident, batches or [self._batch]
         self.state, loss = self.program(self.state, *arguments)
         return loss
 

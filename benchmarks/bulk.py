@@ -16,7 +16,7 @@ from pathlib import Path
 import launching
 import process
 from jobs import HERE, PEER_MALLOC
-from plantjax.data import files
+from plantjax.data.images import files
 
 TIMED, REPEATS, STREAMED = 1500, 3, (5000, 50_000)
 

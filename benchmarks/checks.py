@@ -12,8 +12,10 @@ from PIL import Image
 
 import plantjax
 from bench import Bench, build
-from plantjax import checkpoints, dataset, feed, splitting
 from plantjax.config import values
+from plantjax.runs import checkpoints
+from plantjax.training import feed
+from subsets import split_data
 from worker import Settings
 
 
@@ -69,8 +71,8 @@ def last_row_is_right(settings: Settings) -> dict[str, Any]:
     """The last resident photo, gathered on the device, against Pillow's decoding of its file."""
     resident = build(settings).train_feed.resident
     config = values.resolve(settings["config"])
-    data = splitting.split_anew(dataset.read(config), config.data)
-    photos = data.photos_of(data.stored("train"))
+    data = split_data(config)
+    photos = data.photos_of(data.array_samples("train"))
     batch = jax.jit(feed.gather)(resident, {"rows": np.int32([len(photos) - 1])})
     height, width = np.asarray(batch["extents"][0]).tolist()
     with Image.open(photos[-1].path) as photo:

@@ -23,14 +23,15 @@ from playwright.sync_api import sync_playwright
 
 import launching
 import process
-from plantjax import storage
+from plantjax.core import storage
 from plantjax.data import sources
-from plantjax.data.index import Request
+from plantjax.data.request import Request
+from plantjax.data.targets.label import LabelTarget
 
 
 def write_crops(data: Path, count: int, folder: Path) -> None:
     """With every tenth also linked from a folder of its own."""
-    index = sources.read(Request(str(data), ["label", "species"]))
+    index = sources.read(Request(str(data), LabelTarget()))
 
     def write(i: int) -> None:
         rng = np.random.default_rng(i)

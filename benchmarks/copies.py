@@ -18,7 +18,7 @@ from PIL import Image
 
 import launching
 import process
-from plantjax.data import files
+from plantjax.data.images import files
 
 KINDS = ("re-encoded", "resized", "flipped", "turned", "all at once")
 _FLIPS = (Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM)

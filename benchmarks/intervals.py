@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from plantjax import uncertainty
+from plantjax.core import intervals
+from plantjax.core.intervals import Estimate, Score
 from plantjax.tasks import TASKS
-from plantjax.uncertainty import Estimate, Score
 
 Rng = np.random.Generator
 Shares = dict[str, np.ndarray]
@@ -42,7 +42,8 @@ def outcomes(rng: Rng, metric: str, difficulty: np.ndarray, skill: float, size: 
 
 def score(metric: str, shares: Shares, size: int) -> Score:
     groups = np.arange(len(next(iter(shares.values())))) // size
-    return uncertainty.scores(shares, groups, TASKS[_TASKS[metric]](()).summarise)[metric]
+    compute = TASKS[_TASKS[metric]].metrics[metric].compute
+    return intervals.scores(shares, groups, lambda sums: {metric: compute(sums)})[metric]
 
 
 def holds(estimate: Estimate, truth: float) -> bool:
@@ -56,11 +57,11 @@ def coverage(
     """The true score, and how often one run's interval holds it."""
     rng, task = np.random.default_rng(0), TASKS[_TASKS[metric]]
     many = outcomes(rng, metric, difficulties(rng, 500_000, 1), skill, 1)
-    truth = float(task(()).summarise({name: own.sum(0) for name, own in many.items()})[metric])
+    truth = float(task.metrics[metric].compute({name: own.sum(0) for name, own in many.items()}))
     hits = 0
     for _ in range(repeats):
         shares = outcomes(rng, metric, difficulties(rng, groups, size), skill, size)
-        found = uncertainty.mean([score(metric, shares, size)], task.metric_ranges[metric])
+        found = intervals.mean([score(metric, shares, size)], task.metrics[metric].range)
         hits += holds(found, truth)
     return truth, hits / repeats
 
@@ -72,7 +73,7 @@ def called_different(
 
     A seed shifts its model's skill by `luck` standard deviations, and a setting by `lead`.
     """
-    rng, limits = np.random.default_rng(0), TASKS[_TASKS[metric]].metric_ranges[metric]
+    rng, limits = np.random.default_rng(0), TASKS[_TASKS[metric]].metrics[metric].range
 
     def runs(difficulty: np.ndarray, skill: float) -> list[Score]:
         skills = skill + luck * rng.normal(size=seeds)
@@ -83,7 +84,7 @@ def called_different(
         draw: Callable[[float], list[Score]] = functools.partial(runs, difficulties(rng, 100, 3))
         baseline = draw(1)
         found = [
-            uncertainty.difference(draw(1 + lead), baseline, limits, settings)
+            intervals.difference(draw(1 + lead), baseline, limits, settings)
             for _ in range(settings)
         ]
         calls += not all(holds(estimate, 0) for estimate in found)

@@ -14,10 +14,10 @@ import launching
 import process
 import subsets
 from cases import PLANTVILLAGE_IMAGES, SIDES, Case, Mode
-from plantjax import hardware
+from plantjax.augment.preprocessing import NORMALISATIONS
 from plantjax.config import files, values
-from plantjax.models import timm
-from plantjax.preprocessing import NORMALISATIONS
+from plantjax.core import hardware
+from plantjax.models import pretrained
 
 HERE = Path(__file__).parent
 Result = dict[str, Any]
@@ -116,8 +116,8 @@ class Jobs:
         overrides = self._overrides(case, images or min(case.images, _FEW))
         config = values.resolve(files.load_config(case.config), overrides)
         model = config.model
-        counterpart = timm.counterpart_of(model.name) if model.pretrained else None
-        named = timm.full_name(model.pretrained, model.name) if counterpart else ""
+        counterpart = pretrained.timm_weights(model.name) if model.pretrained else None
+        named = pretrained.full_name(model.pretrained, model.name) if counterpart else ""
         config = dataclasses.replace(config, model=dataclasses.replace(model, pretrained=named))
         request, answer = self.scratch / "settings.json", self.scratch / "answer.json"
         cores = len(os.sched_getaffinity(0))

@@ -16,9 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import launching
-from plantjax import checkpoints, origin
 from plantjax.data import generated
-from plantjax.run_folder import RunFolder
+from plantjax.runs import checkpoints
+from plantjax.runs.folder import RunFolder
+from plantjax.training import initial_weights
 
 # By kind of moment: what shows that it has come, and how long it may then last, in seconds.
 MOMENTS = {
@@ -40,7 +41,7 @@ def outcome(root: Path, name: str) -> tuple[object, ...]:
     run = RunFolder(root / name / "run")
     best = checkpoints.best(run.checkpoints, run.read_result()["best_epoch"])
     weights = map(checkpoints.read_weights, (best, checkpoints.latest(run.checkpoints)))
-    return (*map(origin.digest, weights), run.predictions.read_bytes())
+    return (*map(initial_weights.digest, weights), run.predictions.read_bytes())
 
 
 def kill(root: Path, name: str, moment: str, seconds: float, rng: random.Random) -> str:

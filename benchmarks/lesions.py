@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from plantjax.data import files, photos
+from plantjax.data.images import files, photos
 
 
 def write(sources: list[Path], folder: Path, size: tuple[int, int], radius: float) -> None:

@@ -23,8 +23,8 @@ import peer_call
 import process
 from cases import SIDES
 from jobs import HERE
-from plantjax import storage
 from plantjax.config import files, values
+from plantjax.core import storage
 
 CONFIG = HERE.parent / "configs/plantvillage_alexnet.py"
 SPLITS = ("val", "test")

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import checks
 import profiling
 from bench import Bench, build
-from plantjax import hardware
+from plantjax.core import hardware
 from plantjax.models import kernels
 from worker import Settings, rates, serve
 
@@ -66,12 +66,15 @@ def peak(settings: Settings) -> dict[str, Any]:
 def options(settings: Settings) -> dict[str, Any]:
     """Candidate ways to run the step, each with its input pipeline, against the defaults."""
     base = hardware.GPU if settings["on_gpu_path"] else hardware.CPU
+    default = kernels.KERNELS[base.kernels]
 
     def with_kernels(**changes: Any) -> hardware.Platform:
-        return dataclasses.replace(base, kernels=dataclasses.replace(base.kernels, **changes))
+        name = f"candidate {len(kernels.KERNELS)}"
+        kernels.KERNELS[name] = dataclasses.replace(default, **changes)
+        return dataclasses.replace(base, kernels=name)
 
     def with_xla(**flags: Any) -> hardware.Platform:
-        return with_kernels(compiler_options={**base.kernels.compiler_options, **flags})
+        return with_kernels(compiler_options={**default.compiler_options, **flags})
 
     streamed = {"data.placement": "streamed", "data.augment_on": "device"}
     candidates: dict[str, dict[str, Any]] = {"default": {}}
@@ -82,15 +85,15 @@ def options(settings: Settings) -> dict[str, Any]:
                 "platform": with_xla(xla_gpu_enable_command_buffer=_COMMAND_BUFFERS)
             },
             "no command buffers": {"platform": with_xla(xla_gpu_enable_command_buffer="")},
-            "the CPU's max-pool": {"platform": with_kernels(max_pool=kernels.FOR_CPU.max_pool)},
+            "the CPU's max-pool": {"platform": with_kernels(max_pool=kernels.CPU_KERNELS.max_pool)},
             "streamed": {"overrides": streamed},
             "host augmentation": {"overrides": streamed | {"data.augment_on": "host"}},
         }
     else:
         candidates |= {
-            "XLA's convolution": {"platform": with_kernels(convolve=kernels.STOCK.convolve)},
-            "XLA's max-pool": {"platform": with_kernels(max_pool=kernels.STOCK.max_pool)},
-            "both of XLA's": {"platform": dataclasses.replace(base, kernels=kernels.STOCK)},
+            "XLA's convolution": {"platform": with_kernels(convolve=kernels.XLA_KERNELS.convolve)},
+            "XLA's max-pool": {"platform": with_kernels(max_pool=kernels.XLA_KERNELS.max_pool)},
+            "both of XLA's": {"platform": dataclasses.replace(base, kernels="xla")},
         }
     found = {}
     for name, candidate in candidates.items():

@@ -15,11 +15,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from plantjax import hardware
-from plantjax.data import decode, files
-from plantjax.models import timm
+from plantjax.augment.preprocessing import Preprocessing
+from plantjax.core import hardware
+from plantjax.data.images import decode, files
+from plantjax.models import pretrained
+from plantjax.models.kernels import KERNELS
 from plantjax.models.network import Network
-from plantjax.preprocessing import Preprocessing
 
 TOLERANCE = 1e-3
 PHOTOS, SIZE = 16, 224
@@ -34,17 +35,20 @@ def main() -> int:
     chosen = itertools.islice(paths, 0, None, max(len(paths) // PHOTOS, 1))
     views = Preprocessing(SIZE, 0.875).views
     images = np.concatenate([views(decode.with_short_side(p, 256), "centre") for p in chosen])
-    kernels, passed = hardware.start().kernels, True
-    for model in timm.COUNTERPARTS:
+    kernels, passed = KERNELS[hardware.start().kernels], True
+    for model in ("resnet18", "resnet34", "resnet50", "xception"):
         with tempfile.TemporaryDirectory() as folder, jax.default_matmul_precision("highest"):
-            name, saved = timm.full_name("imagenet", model), Path(folder, "weights.safetensors")
+            name, saved = (
+                pretrained.full_name("imagenet", model),
+                Path(folder, "weights.safetensors"),
+            )
             random = [saved] if model == "xception" else []
             np.save(Path(folder, "images.npy"), images)
             peer = Path(__file__).with_name("timm_logits.py")
             subprocess.run([args.peer_python, peer, name, folder, *random], check=True)
             expected = np.load(Path(folder, "logits.npy"))
 
-            arrays, normalisation = timm.read(str(saved) if random else name, model)
+            arrays, normalisation = pretrained.read(str(saved) if random else name, model)
             network = Network(
                 model, outputs=1000, image_size=SIZE, dtype="float32", kernels=kernels
             )

@@ -9,8 +9,8 @@ from typing import Any
 
 import process
 from jobs import HERE, PEER_MALLOC
+from plantjax.augment.preprocessing import NORMALISATIONS
 from plantjax.config.schema import Config
-from plantjax.preprocessing import NORMALISATIONS
 
 
 def call(

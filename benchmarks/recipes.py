@@ -17,7 +17,7 @@ from pathlib import Path
 import launching
 import process
 from jobs import HERE, PEER_MALLOC
-from plantjax import storage
+from plantjax.core import storage
 
 PEER = "peer"
 # By the peer's recipe: our config, and the metric.

@@ -11,11 +11,11 @@ import numpy as np
 from flax import nnx
 
 import peer_call
-from plantjax.feed import Batch
+from plantjax.core.naming import naturally_sorted
 from plantjax.models import alexnet
 from plantjax.models.network import Weights
-from plantjax.naming import naturally_sorted
-from plantjax.trainer import Trainer
+from plantjax.training.feed import Batch
+from plantjax.training.trainer import Trainer
 
 # The order in which PyTorch lists a model's parts, and a layer's arrays.
 _PARTS = ("stem", "stages", "dense1", "dense2", "head")
@@ -35,7 +35,7 @@ def steps(
     train = trainer.jit(trainer.steps.train)
     for batch in batches:
         with _without_dropout():
-            state, loss = train(state, trainer.knobs, {}, devices.shard(batch))
+            state, loss = train(state, trainer.hyperparameters, {}, devices.shard(batch))
         yield float(loss), state.weights
 
 
@@ -75,7 +75,7 @@ def in_pytorch(
 ) -> dict[str, Any]:
     """A job of peer_losses.py, on what was saved in `folder`."""
     settings |= {
-        "classes": trainer.plan.task.outputs,
+        "classes": len(trainer.plan.task.classes),
         "folder": str(folder),
         "steps": len(list(folder.glob("batch-*.npz"))),
     }

@@ -19,7 +19,8 @@ import process
 import summary
 from cases import MODES
 from jobs import Jobs
-from plantjax import UserError, storage
+from plantjax import UserError
+from plantjax.core import storage
 
 
 def main() -> int:

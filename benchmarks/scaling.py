@@ -15,8 +15,8 @@ import jax
 import numpy as np
 
 from bench import build
-from plantjax import hardware
 from plantjax.config import files
+from plantjax.core import hardware
 
 # Batch per GPU: the published one, and the one for which speed is measured.
 RECIPES = {"plantvillage_alexnet": (32, 64, 512), "plantvillage_resnet34": (32, 256)}

@@ -8,9 +8,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from plantjax import dataset, splitting
-from plantjax.config import values
-from plantjax.data import rosettes as drawn
+from plantjax.config import build, values
+from plantjax.config.schema import Config
+from plantjax.data import loading
+from plantjax.data.dataset import Dataset
+from plantjax.data.generated import rosettes as drawn
+from plantjax.data.splits import splitting
+
+
+def split_data(config: Config) -> Dataset:
+    """As a new run of that config would split it."""
+    return splitting.make_split(loading.load(build.request(config)), build.split_options(config))
 
 
 def make(
@@ -20,12 +28,11 @@ def make(
     place: Callable[[Path, Path], object] = Path.symlink_to,
 ) -> Path:
     """Splits of `sizes`, with the classes taking turns. A split that is too small is repeated."""
-    config = values.resolve({"data": {"path": source}})
-    data = splitting.split_anew(dataset.read(config), config.data)
-    classes = set(data.targets()["train"])
+    data = split_data(values.resolve({"data": {"path": source}}))
+    classes = {sample.target for sample in data.samples_in("train")}
     for split, size in sizes.items():
         by_class = collections.defaultdict(list)
-        for sample in data.part(split):
+        for sample in data.samples_in(split):
             by_class[sample.target].append(sample)
         for name in classes:  # Empty ones too, for torchvision numbers classes by their folders.
             (folder / split / name).mkdir(parents=True)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 
 if TYPE_CHECKING:
     from plantjax.api import Prediction, TrainedRun, default_config, load, load_config, train

@@ -9,8 +9,8 @@ from ml_collections import ConfigDict
 from plantjax.config import values
 from plantjax.config.files import load_config
 from plantjax.config.values import default_config
-from plantjax.run_folder import RunFolder
-from plantjax.trained import Location, Prediction, TrainedRun
+from plantjax.runs.folder import RunFolder
+from plantjax.runs.trained_run import Location, Prediction, TrainedRun
 
 __all__ = ["Prediction", "TrainedRun", "default_config", "load", "load_config", "train"]
 
@@ -19,7 +19,7 @@ ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | Location  # The last ma
 
 def train(config: ConfigLike, workdir: Location) -> dict[str, Any]:
     """Trains or resumes in `workdir`, and returns the contents of its result.json."""
-    from plantjax import experiment  # Predicting starts sooner without it.
+    from plantjax.training import experiment  # Predicting starts sooner without it.
 
     given = _loaded(config)
     typed = values.changed_since_loading(given)

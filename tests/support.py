@@ -1,6 +1,7 @@
 """Small data sets and runs that tests share."""
 
 import csv
+import functools
 import json
 import re
 import subprocess
@@ -8,16 +9,27 @@ import sys
 import zlib
 from pathlib import Path
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from PIL import Image, ImageDraw
 
-from plantjax import checkpoints, cli, dataset, hardware, origin, plan, splitting, trainer
-from plantjax.arrays import Arrays
+from plantjax import cli
 from plantjax.augment import AUGMENTATIONS
-from plantjax.config import files, values
-from plantjax.run_folder import RunFolder
+from plantjax.config import build, files, values
+from plantjax.core import hardware
+from plantjax.data import loading
+from plantjax.data.dataset import Dataset
+from plantjax.data.index import Index, Sample
+from plantjax.data.splits import splitting
+from plantjax.data.targets.label import LabelTarget
+from plantjax.data.targets.mask import MaskTarget
+from plantjax.runs import checkpoints
+from plantjax.runs.folder import RunFolder
+from plantjax.tasks import metrics
+from plantjax.training import initial_weights, plan, trainer
+from plantjax.training.input_arrays import InputArrays
 
 REPOSITORY = Path(__file__).parents[1]
 FORMAT_1 = REPOSITORY / "tests" / "format_1"
@@ -96,19 +108,47 @@ def tiny_config(data, overrides=None):
     return values.resolve(files.load_config("demo"), settings)
 
 
+def split_data(config):
+    return splitting.make_split(loading.load(build.request(config)), build.split_options(config))
+
+
+def dataset_of(labels):
+    """A data set without photos, from each split's labels."""
+    samples = [Sample("", name, split=split) for split, names in labels.items() for name in names]
+    return Dataset(Index(Path(), samples), {}, LabelTarget())
+
+
+def batch_metrics(task, outputs, targets):
+    """As the validation step computes them."""
+    return metrics.compute(task, metrics.batch_sums(task, outputs, targets, np.ones(len(targets))))
+
+
+def augmented_masks(augmenter, key, positions, masks, extents):
+    """Masks [N, H, W], moved as their photos are by the same key."""
+
+    def moved(masks):
+        _, windows = augmenter(key, positions, masks[..., None].repeat(3, axis=3), extents)
+        transform = functools.partial(
+            MaskTarget().transform, size=augmenter.preprocessing.image_size
+        )
+        return jax.vmap(transform)(masks, windows)
+
+    return np.asarray(jax.jit(moved)(masks))
+
+
 def read_data(path, overrides=None):
     """The data as a run with default settings would split it."""
     config = values.resolve({}, {"data.path": str(path)} | (overrides or {}))
-    return splitting.split_anew(dataset.read(config), config.data)
+    return split_data(config)
 
 
 def make_trainer(data, overrides=None, platform=hardware.CPU, segmenter=None):
     config = tiny_config(data, overrides)
-    photos = splitting.split_anew(dataset.read(config), config.data)
-    start = origin.read(config.model)
+    photos = split_data(config)
+    start = initial_weights.read(config.model)
     start = start.with_segmenter(RunFolder(segmenter)) if segmenter else start
     planned = plan.make(config, photos, platform, start)
-    return trainer.Trainer(planned, Arrays(planned, photos).for_steps())
+    return trainer.Trainer(planned, InputArrays(planned, photos).for_steps())
 
 
 def launch(arguments, **options):

@@ -8,14 +8,18 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from support import augmented_masks
 
-from plantjax import UserError, csv_files
-from plantjax.augment import Augmenter
-from plantjax.data import folds, sheet, split
+from plantjax import UserError
+from plantjax.augment import Augmenter, Cropping
+from plantjax.augment.preprocessing import IGNORED, VIEWS, Preprocessing
+from plantjax.core import csv_files
 from plantjax.data.index import Sample
-from plantjax.data.order import InOrder
-from plantjax.preprocessing import IGNORED, VIEWS, Preprocessing
+from plantjax.data.layouts import sheet
+from plantjax.data.splits import folds, holdout
 from plantjax.tasks.classify import Classify
+from plantjax.tasks.metrics import batch_sums, compute
+from plantjax.training.batch_order import InOrder
 
 
 def cases(count):
@@ -43,17 +47,17 @@ def test_a_split_is_a_partition_that_keeps_groups_and_ignores_order():
             random_samples(rng),
             dict(zip(("val", "test"), rng.uniform(0.05, 0.3, 2), strict=True)),
         )
-        dealt = split.assign(samples, fractions, seed)
+        dealt = holdout.assign(samples, fractions, seed)
         assert [sample.file for sample in dealt] == [sample.file for sample in samples]
         assert {sample.split for sample in dealt} == {"train", "val", "test"}
         assert {s.target for s in dealt if s.split == "train"} == {s.target for s in samples}
-        assert set(split.assign(samples[::-1], fractions, seed)) == set(dealt)
+        assert set(holdout.assign(samples[::-1], fractions, seed)) == set(dealt)
 
         by_fold = [folds.hold_out(dealt, fold, 2, seed) for fold in range(2)] * (len(samples) > 40)
         for own in (dealt, *by_fold):
             sides = collections.defaultdict(set)
             for sample in own:
-                for tie in sample.ties:
+                for tie in sample.links:
                     sides[tie].add(sample.split)
             assert all(len(found) == 1 for found in sides.values())
         assert not any(a.split == b.split == "fold" for a, b in zip(*by_fold, strict=True))
@@ -69,9 +73,12 @@ def test_padding_counts_every_row_once_and_changes_no_metric():
         kept = np.concatenate([b["rows"][b["weight"] > 0] for b in batches])
         assert kept.tolist() == list(range(rows))
         sums = [
-            jax.jit(task.sums)(logits[b["rows"]], targets[b["rows"]], b["weight"]) for b in batches
+            jax.jit(batch_sums, static_argnums=0)(
+                task, logits[b["rows"]], targets[b["rows"]], b["weight"]
+            )
+            for b in batches
         ]
-        metrics = task.metrics(jax.tree.map(lambda *parts: sum(parts), *jax.device_get(sums)))
+        metrics = compute(task, jax.tree.map(lambda *parts: sum(parts), *jax.device_get(sums)))
         losses = np.logaddexp.reduce(logits, axis=1) - logits[range(rows), targets]
         assert metrics["accuracy"] == pytest.approx(np.mean(logits.argmax(axis=1) == targets))
         assert metrics["loss"] == pytest.approx(losses.mean(), rel=1e-5)
@@ -91,10 +98,14 @@ def test_any_geometry_moves_photo_and_mask_alike_and_never_shows_the_canvas(whol
         canvas[:height, :width] = 200 * mask[:height, :width, None] * np.array([1, 0, 0])
     flips = dict.fromkeys(("horizontal_flip", "vertical_flip", "transpose"), 0.5)
     plain = Preprocessing(32, 1, (0, 0, 0), (1, 1, 1), "squash")
-    augmenter = Augmenter(flips | {"crop": 0.7, "rotation": 180}, plain, whole)
+    augmenter = Augmenter(
+        flips | {"crop": 0.7, "rotation": 180},
+        plain,
+        Cropping.NEVER if whole else Cropping.IN_TRAINING,
+    )
     draws = jax.random.key(0), np.arange(count)
-    images = np.asarray(jax.jit(augmenter.__call__)(*draws, canvases, extents))
-    moved = np.asarray(jax.jit(augmenter.masks)(*draws, masks, extents))
+    images = np.asarray(jax.jit(augmenter.__call__)(*draws, canvases, extents)[0])
+    moved = augmented_masks(augmenter, *draws, masks, extents)
     assert images[..., 1:].max() == 0
     assert set(np.unique(moved)) == {0, 1, IGNORED}
     differs = ((images[..., 0] > 100 / 255) != (moved == 1)) & (moved != IGNORED)

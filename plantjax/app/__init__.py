@@ -1,5 +1,5 @@
 """A web page on which photos are dropped and answered."""
 
-from plantjax.errors import require_extra
+from plantjax.core.errors import require_extra
 
 require_extra("app", "app", "streamlit")

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from plantjax import pages, scoring, thumbnails
-from plantjax.activation_maps import ActivationMap
-from plantjax.data import decode
-from plantjax.exhibits import CLASS_COLOURS
-from plantjax.preprocessing import Reading
-from plantjax.trained import Prediction, TrainedRun
+from plantjax.augment.preprocessing import DecodeOptions
+from plantjax.core import html
+from plantjax.data.images import decode
+from plantjax.data.masks import drawing
+from plantjax.data.masks.drawing import CLASS_COLOURS
+from plantjax.runs import results
+from plantjax.runs.explain.activation_maps import ActivationMap
+from plantjax.runs.report import thumbnails
+from plantjax.runs.trained_run import Prediction, TrainedRun
 
 _SIDE = 480
 
@@ -33,7 +36,7 @@ class Card:
             mask = np.asarray(reduced)
         return cls(row, activations, mask)
 
-    def draw(self, source: bytes, reading: Reading) -> None:
+    def draw(self, source: bytes, reading: DecodeOptions) -> None:
         """The photo, and beside it its mask or its activation map."""
         if self.pictures or "error" in self.row:
             return
@@ -41,19 +44,19 @@ class Card:
             self.pictures = thumbnails.with_map(source, reading, self.activations, _SIDE)
             return
         photo = decode.with_short_side(source, _SIDE, reading).resize(self.mask.shape[::-1])
-        overlay = thumbnails.coloured(photo, self.mask)
+        overlay = drawing.overlay(photo, self.mask)
         self.pictures = [thumbnails.embedded(picture, _SIDE) for picture in (photo, overlay)]
 
 
 def about(run: TrainedRun) -> str:
-    return pages.render("app/about.html", run=run, score=scoring.main_score(run.result))
+    return html.render("app/about.html", run=run, score=results.main_score(run.result))
 
 
 def grid(
     run: TrainedRun, rows: Sequence[Prediction], shown: Sequence[tuple[Prediction, list[str]]]
 ) -> str:
     """A message for each of all `rows` that has an error, and the cards of those `shown`."""
-    return pages.render(
+    return html.render(
         "app/cards.html",
         rows=rows,
         shown=shown,

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from plantjax import csv_files, outputs
 from plantjax.app import cards
-from plantjax.data.decode import NamedBytes
-from plantjax.selection import Selection
-from plantjax.trained import Prediction, TrainedRun
+from plantjax.core import csv_files
+from plantjax.data.images.decode import NamedBytes
+from plantjax.runs.photo_list import PhotoList
+from plantjax.runs.predictions import tables
+from plantjax.runs.trained_run import Prediction, TrainedRun
 
 RUNS: dict[str, TrainedRun] = {}  # By name.
 _CARDS_PER_PAGE = 12
@@ -52,7 +53,7 @@ def _results(name: str, uploads: Sequence[UploadedFile]) -> list[cards.Card]:
         key: one for key, one in earlier.items() if key[1] in ids
     }
     new = [upload for upload in uploads if (name, upload.file_id) not in known]
-    chosen = Selection(
+    chosen = PhotoList(
         [u.name for u in new], [NamedBytes(u.getvalue(), u.name) for u in new], places=[]
     )
     bar = st.empty()
@@ -65,6 +66,6 @@ def _results(name: str, uploads: Sequence[UploadedFile]) -> list[cards.Card]:
 
 def _table(run: TrainedRun, rows: Sequence[Prediction]) -> str:
     """What `predict` would write."""
-    header, text = outputs.header(run.columns), io.StringIO()
+    header, text = tables.header(run.columns), io.StringIO()
     csv_files.write_to(text, header, csv_files.cells(header, rows))
     return text.getvalue()

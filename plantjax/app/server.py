@@ -9,11 +9,12 @@ import numpy as np
 from streamlit import net_util
 from streamlit.web import bootstrap
 
-from plantjax import api, console
+from plantjax import api
 from plantjax.app import page
 from plantjax.config import files
-from plantjax.errors import UserError
-from plantjax.run_folder import RunFolder
+from plantjax.core import console
+from plantjax.core.errors import UserError
+from plantjax.runs.folder import RunFolder
 
 _OPTIONS = {
     "browser.gatherUsageStats": False,

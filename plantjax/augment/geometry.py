@@ -24,6 +24,14 @@ class Window(NamedTuple):
         angle = 0.0 if self.angle is None else self.angle
         return jnp.array([[jnp.cos(angle), jnp.sin(angle)], [-jnp.sin(angle), jnp.cos(angle)]])
 
+    def project(self, point: jax.Array) -> jax.Array:
+        """Where the photo's pixel (y, x) is seen, as shares of the view's side: [2] -> [2]."""
+        offset = jnp.sum(self.turn() * (point - (self.start + self.stop) / 2)[:, None], axis=0)
+        shares = 0.5 + offset / (self.stop - self.start)
+        return (
+            shares if self.transposed is None else jnp.where(self.transposed, shares[::-1], shares)
+        )
+
 
 def crop(key: jax.Array, strength: float, window: Window) -> Window:
     """Random sized crop that removes up to this share of the area, and stretches by up to 4/3."""

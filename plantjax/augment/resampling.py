@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from plantjax.augment.geometry import Window
-from plantjax.preprocessing import IGNORED
+from plantjax.augment.preprocessing import IGNORED
 
 _EDGE_SAMPLES = 32
 _stored = jax.lax.optimization_barrier  # Or XLA computes it again for each tap that follows.

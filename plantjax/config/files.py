@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from plantjax.config import schema, values
-from plantjax.errors import UserError, suggestion
+from plantjax.core.errors import UserError, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
 

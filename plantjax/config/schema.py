@@ -7,15 +7,17 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from plantjax.augment import AUGMENTATIONS, CLAMP
+from plantjax.augment.preprocessing import FITS, NORMALISATIONS, VIEWS
 from plantjax.data.masks.alignment import ORIENTATIONS
-from plantjax.data.masks.deciding import KINDS
+from plantjax.data.masks.infer_encoding import KINDS
 from plantjax.models import MODELS
 from plantjax.models.network import FREEZES
 from plantjax.models.staged import POOLINGS
-from plantjax.optim import OPTIMIZERS, SCHEDULES
-from plantjax.preprocessing import FITS, NORMALISATIONS, VIEWS
 from plantjax.tasks import TASKS
-from plantjax.tasks.task import LOSSES
+from plantjax.tasks.losses import MASK_LOSSES
+
+OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
+SCHEDULES = ("step", "constant", "cosine", "one_cycle", "plateau")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,7 +174,7 @@ class Train:
         "What layers compute in; `auto` is bfloat16 on a GPU that has it.",
         choices=("auto", "float32", "bfloat16"),
     )
-    mask_loss: str = key("both", "A segmenter's loss.", choices=LOSSES)
+    mask_loss: str = key("both", "A segmenter's loss.", choices=MASK_LOSSES)
     label_smoothing: float = key(0.0, "Share of each label spread over all classes.", most=0.99)
     class_weighting: float = key(
         0.0, "Weights a class by its size to the minus this power; 1 makes classes equal.", most=1
@@ -223,7 +225,7 @@ def keys() -> dict[str, Key]:
     """Every key by its dotted name, with the augmentations that a config file has added."""
     augment = {
         f"augment.{name}": Key(
-            0.0, (inspect.getdoc(entry.apply) or "").partition("\n")[0], most=entry.strongest
+            0.0, (inspect.getdoc(entry.apply) or "").partition("\n")[0], most=entry.max_strength
         )
         for name, entry in AUGMENTATIONS.items()
     }

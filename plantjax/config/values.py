@@ -14,14 +14,14 @@ from ml_collections import ConfigDict
 
 from plantjax.config import schema
 from plantjax.config.schema import Config, Key
-from plantjax.errors import UserError, suggestion
+from plantjax.core.errors import UserError, suggestion
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
 
 # What a config file sets gives way to what the user types: by typed key, the value for the other.
-GIVES_WAY = {
+RESET_BY_OVERRIDE = {
     "train.epochs": {"train.least_steps": 0},
     "data.val_fraction": {"data.val_per_class": 0},
     "data.test_fraction": {"data.test_per_class": 0},
@@ -65,7 +65,7 @@ def _with_overrides(
 ) -> dict[str, Any]:
     values = flatten_dict(ConfigDict(config).to_dict(), sep=".")
     for name in typed:
-        values |= GIVES_WAY.get(name, {})
+        values |= RESET_BY_OVERRIDE.get(name, {})
     return values | dict(typed)
 
 
@@ -102,8 +102,15 @@ def flat(config: Config) -> dict[str, Any]:
     return flatten_dict(dataclasses.asdict(config), sep=".")
 
 
-def replaced(config: Config, overrides: Mapping[str, Any]) -> Config:
-    return restore(unflatten_dict(flat(config) | dict(overrides), sep="."))
+def replaced(config: Config, changes: Mapping[str, Any]) -> Config:
+    """With other values, which are not checked, for some keys: "seed" or "train.epochs"."""
+    fields = unflatten_dict(dict(changes), sep=".")
+    sections = {
+        name: dataclasses.replace(getattr(config, name), **values)
+        for name, values in fields.items()
+        if isinstance(values, dict)
+    }
+    return dataclasses.replace(config, **fields | sections)
 
 
 def changes(old: Config, new: Config) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """The list of photos that every data layout is read into."""
 
 import dataclasses
+import operator
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from plantjax.errors import UserError, suggestion
-from plantjax.naming import naturally_sorted
+from plantjax.core.errors import UserError, suggestion
+from plantjax.core.naming import naturally_sorted
 
 SPLITS = ("train", "val", "test")
 FOLD = "fold"  # Training photos that are scored instead. No epoch is chosen on them.
-PARTS = ("train", "val", FOLD, "test")
+ALL_SPLITS = ("train", "val", FOLD, "test")
 GAP = "gap"  # In place of a split, for a frame between two blocks of a series.
 UNUSED = "unused"  # In place of a split, for a held-out photo that an earlier run trained on.
 CONFLICT = "conflict"  # In place of a split, for a photo that the data gives several labels.
@@ -20,7 +21,7 @@ _SPLIT_NAME = re.compile(
     r"(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)[ _-]?(?:set|split|data|images)?"
 )
 
-Tie = tuple[str, str]  # "content", "source", "group", "guess" or "alike", and which.
+Link = tuple[str, str]  # "content", "source", "group", "guess" or "alike", and which.
 
 
 def split_named(name: str) -> str:
@@ -36,21 +37,6 @@ def split_in_path(file: str) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
-    """Where the data is, and how to read it if it is a table. Empty text means "find it"."""
-
-    path: str
-    target_columns: Sequence[str]  # The first of these that the table has.
-    table: str = ""
-    file_column: str = ""
-    split_column: str = ""
-    folders: Sequence[str] = ()
-    kind: str = "label"  # Of the targets: "label", "count" or "mask".
-    mask_ignore: Sequence[str] = ()
-    unreadable: Collection[Path] = ()  # Photos and masks to do without.
-
-
-@dataclasses.dataclass(frozen=True)
 class Sample:
     file: str  # Relative to the index's root, with forward slashes.
     target: str  # A label, a count, or a mask's file.
@@ -61,23 +47,21 @@ class Sample:
     subset: str = ""  # Scores are also given for each.
     target_sha256: str = ""  # Of a mask.
     alike: str = ""  # Names its set of near-duplicates, or its block of a series.
-    leak: str = (
-        ""  # What binds it to a photo of an earlier part: "copy", "source", "group" or "frame".
-    )
+    leak: str = ""  # How it leaks from an earlier split: "copy", "source", "group" or "frame".
     source: str = ""  # Its PlantVillage leaf, or the photo of which it is a variant.
     inferred: str = ""  # What its group was inferred from, if the user did not give it.
 
     @property
-    def ties(self) -> list[Tie]:
+    def links(self) -> list[Link]:
         """Photos that share one of these must not be on two sides of a split."""
         group = "guess" if self.inferred else "group", self.group.casefold()
-        ties = ("content", self.sha256), ("source", self.source), group, ("alike", self.alike)
-        return [tie for tie in ties if tie[1]]
+        links = ("content", self.sha256), ("source", self.source), group, ("alike", self.alike)
+        return [link for link in links if link[1]]
 
     @property
-    def certain_ties(self) -> list[Tie]:
+    def certain_links(self) -> list[Link]:
         """Those by which a photo leaks. A split may be meant to cross a guessed group."""
-        return [tie for tie in self.ties if tie[0] != "guess"]
+        return [link for link in self.links if link[0] != "guess"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,17 +73,13 @@ class Index:
     groups: str = ""  # Where its groups come from: at first, the layout's default for data.groups.
     generated: bool = False
     folders: Sequence[Path] = ()  # Where the photos lie, if not all over the root.
-    kind: str = "label"
     has_masks: bool = False  # Whether the targets are files.
     mask_kind: str = "auto"  # What data.mask_kind defaults to for this layout.
     table: str = ""  # The table that lists the photos, if one does, relative to the root.
     refusals: list[str] = dataclasses.field(default_factory=list)  # Why no run may start on it.
+    class_of: Callable[[Sample], str] = operator.attrgetter("target")  # The `Target`'s own.
 
-    def label_of(self, sample: Sample) -> str:
-        """Empty where the targets are not classes."""
-        return sample.target if self.kind == "label" else ""
-
-    def noting(self, note: str) -> "Index":
+    def with_note(self, note: str) -> "Index":
         return dataclasses.replace(self, notes=[*self.notes, note])
 
     @property
@@ -121,7 +101,7 @@ class Index:
         columns = {title: [cells[i] for i in rows] for title, cells in self.columns.items()}
         return dataclasses.replace(self, samples=[self.samples[i] for i in rows], columns=columns)
 
-    def of_classes(self, classes: Collection[str]) -> "Index":
+    def only_classes(self, classes: Collection[str]) -> "Index":
         """All of it, if no class is named."""
         found = naturally_sorted({sample.target for sample in self.samples})
         for name in set(classes).difference(found):
@@ -130,4 +110,4 @@ class Index:
             )
         kept = self.where(lambda sample: sample.target in classes) if classes else self
         count = len(self.samples) - len(kept.samples)
-        return kept.noting(f"Left out {count:,} photos of other classes.") if count else kept
+        return kept.with_note(f"Left out {count:,} photos of other classes.") if count else kept

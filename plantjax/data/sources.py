@@ -5,21 +5,13 @@ import itertools
 import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from unicodedata import normalize
 
-from plantjax.data import (
-    counts,
-    cvppp,
-    files,
-    folders,
-    generated,
-    mask_folders,
-    plantvillage,
-    tables,
-    tfds,
-)
-from plantjax.data.index import Index, Request, Sample, split_in_path, split_named
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
+from plantjax.data import generated
+from plantjax.data.images import files
+from plantjax.data.index import Index, Sample, split_in_path, split_named
+from plantjax.data.layouts import class_folders, cvppp, mask_folders, plantvillage, tables, tfds
+from plantjax.data.request import Request
 
 # "scheme:name" puts a data set in the cache, from where it is read like any other folder.
 SCHEMES: dict[str, Callable[[str], Path]] = {
@@ -34,7 +26,7 @@ LAYOUTS: dict[str, Callable[[Path, Request], Index | None]] = {
     "mask folders": mask_folders.read,
     "cvppp": cvppp.read,
     "plantvillage": plantvillage.read,
-    "class folders": folders.read,
+    "class folders": class_folders.read,
 }
 
 
@@ -44,17 +36,13 @@ def is_fetched(path: str) -> bool:
 
 
 def read(request: Request) -> Index:
+    target = request.target
     index = _listed_folders(request) if request.folders else _by_layout(request)
-    index = _without(dataclasses.replace(index, kind=request.kind), request.unreadable)
-    if request.kind == "label":  # macOS stores an accent apart from its letter, and others do not.
-        samples = [
-            s if s.target.isascii() else dataclasses.replace(s, target=normalize("NFC", s.target))
-            for s in index.samples
-        ]
-        return dataclasses.replace(index, samples=samples)
-    if not any(sample.subset for sample in index.samples):
+    index = _without(dataclasses.replace(index, class_of=target.class_of), request.unreadable)
+    # Where the top directories are not classes, scores are also given for each of them.
+    if not any(sample.subset or target.class_of(sample) for sample in index.samples):
         index = dataclasses.replace(index, samples=list(map(_in_its_directory, index.samples)))
-    return counts.counted(index, request.mask_ignore) if request.kind == "count" else index
+    return target.parse(index, request)
 
 
 def without_masks(folder: Path, found: list[Path]) -> list[Path]:
@@ -93,7 +81,7 @@ def _listed_folders(request: Request) -> Index:
     if request.table:
         raise UserError("data.folders and data.table both give the labels. Set only one.")
     is_folder = request.path and not is_fetched(request.path)  # A config's download does not apply.
-    return folders.read_listed(_locate(request) if is_folder else Path.cwd(), request.folders)
+    return class_folders.read_listed(_locate(request) if is_folder else Path.cwd(), request.folders)
 
 
 def _by_layout(request: Request) -> Index:

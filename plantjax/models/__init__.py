@@ -1,7 +1,6 @@
 """Models by name. Each is built with the keywords outputs, image_size, dtype and rngs."""
 
 from collections.abc import Callable
-from functools import partial
 
 from flax import nnx
 
@@ -9,33 +8,32 @@ from plantjax.models.alexnet import AlexNet
 from plantjax.models.beans_cnn import BeansCNN
 from plantjax.models.leaf_counter import LeafCounter
 from plantjax.models.leafnet import LeafNet
-from plantjax.models.resnet import ResNet, basic, bottleneck
+from plantjax.models.resnet import ResNet18, ResNet34, ResNet50
 from plantjax.models.segnet import SegNet
 from plantjax.models.small_cnn import SmallCNN
-from plantjax.models.unet import ResNetUNet, UNet
+from plantjax.models.unet import ResNet18UNet, ResNet34UNet, ResNet50UNet, UNet
 from plantjax.models.xception import Xception
 
-_RESNETS = {
-    "resnet18": (basic, (2, 2, 2, 2)),
-    "resnet34": (basic, (3, 4, 6, 3)),
-    "resnet50": (bottleneck, (3, 4, 6, 3)),
-}
 MODELS: dict[str, Callable[..., nnx.Module]] = {
     "alexnet": AlexNet,
     "beans_cnn": BeansCNN,
     "leaf_counter": LeafCounter,
     "leafnet": LeafNet,
-    **{name: partial(ResNet, *shape) for name, shape in _RESNETS.items()},
+    "resnet18": ResNet18,
+    "resnet34": ResNet34,
+    "resnet50": ResNet50,
     "small_cnn": SmallCNN,
     "xception": Xception,
     # With an output for each pixel:
     "segnet": SegNet,
     "unet": UNet,
-    **{f"unet_{name}": partial(ResNetUNet, *shape) for name, shape in _RESNETS.items()},
+    "unet_resnet18": ResNet18UNet,
+    "unet_resnet34": ResNet34UNet,
+    "unet_resnet50": ResNet50UNet,
 }
 SHIPPED = dict(MODELS)
 
 
-def is_own(name: str) -> bool:
+def is_custom(name: str) -> bool:
     """Whether a user has registered the model of that name."""
     return MODELS[name] is not SHIPPED.get(name)

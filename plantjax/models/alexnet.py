@@ -6,7 +6,7 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 from plantjax.models import layers
 from plantjax.models.staged import Grid, Staged
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
 FILTERS = 15
 
@@ -46,7 +46,7 @@ class BeansCNN(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadDesign = LINEAR,
+        head: HeadConfig = LINEAR,
         channels: int = 3,
     ) -> None:
         self.stages = nnx.List(Stage(inputs, dtype, rngs) for inputs in (channels, FILTERS))

@@ -4,9 +4,9 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
 # Convolutions, their kernel, and times the width. All but the last stage end in a pool.
 STAGES = ((2, 9, 1), (2, 9, 2), (2, 5, 4), (3, 5, 8), (4, 5, 16))
@@ -31,7 +31,7 @@ class LeafCounter(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadDesign = LINEAR,
+        head: HeadConfig = LINEAR,
         channels: int = 3,
         width: int = 32,
     ) -> None:

@@ -6,9 +6,9 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
 _PATCH = 4
 
@@ -33,7 +33,7 @@ class LeafNet(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadDesign = LINEAR,
+        head: HeadConfig = LINEAR,
         channels: int = 3,
         width: int = 48,
         depth: int = 4,

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 from plantjax.models import MODELS, kernels, stage_maps
-from plantjax.models.kernels import STOCK, Kernels
+from plantjax.models.kernels import XLA_KERNELS, Kernels
 from plantjax.models.staged import Features, Staged
 
 FREEZES = ("none", "1", "2", "3", "4", "backbone")
@@ -46,7 +46,7 @@ class Network:
         outputs: int,
         image_size: int,
         dtype: DTypeLike,
-        kernels: Kernels = STOCK,
+        kernels: Kernels = XLA_KERNELS,
         freeze: str = "none",
         keep_statistics: bool = False,
         **options: Any,
@@ -116,10 +116,10 @@ class Network:
         with kernels.using(self.kernels):
             return self._merge(self._inference_graph, weights, jax.random.key(0)).features(x)
 
-    def condensed(self, weights: Weights, x: jax.Array) -> jax.Array:
+    def pooled_features(self, weights: Weights, x: jax.Array) -> jax.Array:
         """As little of the features as gives the same outputs: float32 [B, ...]."""
         model = self._merge(self._inference_graph, weights, jax.random.key(0))
-        return model.condensed(self.features(weights, x)).astype(jnp.float32)
+        return model.pooled_features(self.features(weights, x)).astype(jnp.float32)
 
     def grad_cam(self, weights: Weights, features: Features, evidence: jax.Array) -> jax.Array:
         """Each cell's share in a sum of outputs that `evidence` [B, K] weights: [B, h, w].
@@ -147,7 +147,7 @@ class Network:
 
     def training_flops(self) -> int:
         """Per image, with direct convolutions, counting the backward pass as two forward passes."""
-        forward = self.with_kernels(STOCK).infer
+        forward = self.with_kernels(XLA_KERNELS).infer
         return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
 
     def _call(self, model: Any, x: jax.Array) -> jax.Array:

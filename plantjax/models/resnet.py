@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
-from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
+from plantjax.core.errors import UserError
+from plantjax.models import layers, timm
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
 # A block's convolutions as (filters, kernel, stride), from its stage's width and its stride.
 Design = Callable[[int, int], list[tuple[int, int, int]]]
@@ -55,51 +56,73 @@ class Stem(layers.ConvNorm):
         return self.pool(self.unpooled(x))
 
 
-def cut(depths: Sequence[int], halvings: int) -> Sequence[int]:
-    """The stages that halve the image no more than that often."""
-    if not 2 <= halvings <= 5:
-        raise UserError(f"A ResNet halves the image 2 to 5 times, not model.depth={halvings}.")
-    return depths[: halvings - 1]
-
-
-def encoder(
-    design: Design, depths: Sequence[int], channels: int, dtype: DTypeLike, rngs: nnx.Rngs
-) -> tuple[Stem, nnx.List[nnx.Sequential], list[int]]:
-    """The stem, the stages, and the channels after each of them."""
-    stem, stages, widths = (
-        Stem(channels, 64, 7, 2, dtype, rngs, relu=True),
-        nnx.List[nnx.Sequential](),
-        [64],
-    )
-    for stage, depth in enumerate(depths):
-        blocks = [Block(widths[-1], design, 64 * 2**stage, 2 if stage else 1, dtype, rngs)]
-        widths.append(blocks[0].channels)
-        blocks += (
-            Block(widths[-1], design, 64 * 2**stage, 1, dtype, rngs) for _ in range(depth - 1)
-        )
-        stages.append(nnx.Sequential(*blocks))
-    return stem, stages, widths
-
-
 class ResNet(Staged):
+    design: ClassVar[Design]
+    blocks: ClassVar[Sequence[int]]  # In each stage.
+
     def __init__(
         self,
-        design: Design,
-        depths: Sequence[int],
         *,
         outputs: int,
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadDesign = LINEAR,
+        head: HeadConfig = LINEAR,
         channels: int = 3,
         depth: int = 5,
     ) -> None:
         # Its padding centres cell 0 on the corner, but trained weights look a quarter cell further.
         self.grid = Grid(first=2**depth / 4, spacing=2**depth)
-        self.stem, self.stages, widths = encoder(design, cut(depths, depth), channels, dtype, rngs)
+        self.stem, self.stages, widths = self.encoder(depth, channels, dtype, rngs)
         side = math.ceil(image_size / 2**depth)
         self.head = Head(head, side, widths, outputs, dtype=dtype, rngs=rngs)
 
+    @classmethod
+    def encoder(
+        cls, depth: int, channels: int, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> tuple[Stem, nnx.List[nnx.Sequential], list[int]]:
+        """The stem and the stages that halve the image `depth` times, and their output channels."""
+        if not 2 <= depth <= 5:
+            raise UserError(f"A ResNet halves the image 2 to 5 times, not model.depth={depth}.")
+        stem = Stem(channels, 64, 7, 2, dtype, rngs, relu=True)
+        stages, widths = nnx.List[nnx.Sequential](), [64]
+        for stage, count in enumerate(cls.blocks[: depth - 1]):
+            width = 64 * 2**stage
+            first = Block(widths[-1], cls.design, width, 2 if stage else 1, dtype, rngs)
+            rest = (
+                Block(first.channels, cls.design, width, 1, dtype, rngs) for _ in range(1, count)
+            )
+            stages.append(nnx.Sequential(first, *rest))
+            widths.append(first.channels)
+        return stem, stages, widths
+
     def backbone(self) -> list[nnx.Module]:
         return [self.stem, *self.stages]
+
+
+def from_timm(tensors: timm.Arrays) -> timm.Arrays:
+    modules = {"conv1": "stem.conv", "bn1": "stem.norm", "fc": "head"}
+    for stage in range(4):
+        for block in range(6):
+            theirs, ours = f"layer{stage + 1}.{block}", f"stages.{stage}.layers.{block}"
+            modules[f"{theirs}.downsample.0"] = f"{ours}.shortcut.conv"
+            modules[f"{theirs}.downsample.1"] = f"{ours}.shortcut.norm"
+            for i in range(3):
+                modules[f"{theirs}.conv{i + 1}"] = f"{ours}.branch.{i}.conv"
+                modules[f"{theirs}.bn{i + 1}"] = f"{ours}.branch.{i}.norm"
+    return timm.from_torch(tensors, modules)
+
+
+class ResNet18(ResNet):
+    design, blocks = basic, (2, 2, 2, 2)
+    timm_weights = timm.TimmWeights("resnet18", "a1_in1k", from_timm)
+
+
+class ResNet34(ResNet):
+    design, blocks = basic, (3, 4, 6, 3)
+    timm_weights = timm.TimmWeights("resnet34", "tv_in1k", from_timm)
+
+
+class ResNet50(ResNet):
+    design, blocks = bottleneck, (3, 4, 6, 3)
+    timm_weights = timm.TimmWeights("resnet50", "a1_in1k", from_timm)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.errors import UserError
+from plantjax.core.errors import UserError
 from plantjax.models import layers
 
 POOLINGS = ("mean", "flatten", "moments")
@@ -41,7 +41,7 @@ class Staged(nnx.Module):
         maps = list(itertools.accumulate(self.backbone(), lambda x, stage: stage(x), initial=x))
         return maps[1:] if self.pools_every_stage else maps[-1]
 
-    def condensed(self, features: Features) -> jax.Array:
+    def pooled_features(self, features: Features) -> jax.Array:
         """As little of the features as gives the same outputs."""
         return self.head.pooled(features) if self._own_head else features
 
@@ -62,13 +62,13 @@ class Staged(nnx.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class HeadDesign:
+class HeadConfig:
     pooling: str = "mean"
     hidden: tuple[int, ...] = ()
     dropout: float = 0.0
 
 
-LINEAR = HeadDesign()
+LINEAR = HeadConfig()
 
 
 class Head(nnx.Linear):
@@ -76,7 +76,7 @@ class Head(nnx.Linear):
 
     def __init__(
         self,
-        design: HeadDesign,
+        design: HeadConfig,
         side: int,
         channels: int | Sequence[int],  # After the last stage, or after each.
         outputs: int,

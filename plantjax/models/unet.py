@@ -1,6 +1,7 @@
 """U-Net (Ronneberger et al. 2015), padded and with BatchNorm: plain, or on a ResNet."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -59,10 +60,10 @@ class UNet(Staged):
 class ResNetUNet(Staged):
     """A light decoder. It stops at the stem's half side, and its head predicts 2x2 pixels."""
 
+    resnet_type: ClassVar[type[resnet.ResNet]]
+
     def __init__(
         self,
-        design: resnet.Design,
-        depths: Sequence[int],
         *,
         outputs: int,
         image_size: int,
@@ -72,8 +73,7 @@ class ResNetUNet(Staged):
         depth: int = 5,
     ) -> None:
         require_multiple(image_size, 2**depth)
-        depths = resnet.cut(depths, depth)
-        self.stem, self.stages, (*skips, inputs) = resnet.encoder(design, depths, 3, dtype, rngs)
+        self.stem, self.stages, (*skips, inputs) = self.resnet_type.encoder(depth, 3, dtype, rngs)
         self.decoder = nnx.List[Up]()
         for skip, factor in reversed(list(zip(skips, (1, 1, 2, 4), strict=False))):
             self.decoder.append(Up(inputs, skip, [factor * width], dtype, rngs))
@@ -94,3 +94,15 @@ class ResNetUNet(Staged):
         for up in self.decoder:
             x = up(x, skips.pop())
         return self.head(x)
+
+
+class ResNet18UNet(ResNetUNet):
+    resnet_type, timm_weights = resnet.ResNet18, resnet.ResNet18.timm_weights
+
+
+class ResNet34UNet(ResNetUNet):
+    resnet_type, timm_weights = resnet.ResNet34, resnet.ResNet34.timm_weights
+
+
+class ResNet50UNet(ResNetUNet):
+    resnet_type, timm_weights = resnet.ResNet50, resnet.ResNet50.timm_weights

@@ -8,8 +8,8 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
+from plantjax.models import layers, timm
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
 
 class Separable(nnx.Module):
@@ -44,7 +44,31 @@ class Block(nnx.Module):
         return layers.max_pool(y, 3, stride=2, pad=1) + self.shortcut(x)
 
 
+def from_timm(tensors: timm.Arrays) -> timm.Arrays:
+    modules = {"fc": "head"}
+
+    def separable(conv: str, norm: str, ours: str) -> None:
+        modules[f"{conv}.conv1"] = f"{ours}.depthwise"
+        modules[f"{conv}.pointwise"] = f"{ours}.pointwise.conv"
+        modules[norm] = f"{ours}.pointwise.norm"
+
+    for i in range(2):
+        modules[f"conv{i + 1}"] = f"stages.0.layers.{i}.conv"
+        modules[f"bn{i + 1}"] = f"stages.0.layers.{i}.norm"
+        separable(f"conv{i + 3}", f"bn{i + 3}", f"stages.4.layers.{i + 1}")
+    places = [(1, 0), (2, 0), *((3, i) for i in range(9)), (4, 0)]
+    for number, (stage, place) in enumerate(places, 1):
+        theirs, ours = f"block{number}", f"stages.{stage}.layers.{place}"
+        modules[f"{theirs}.skip"] = f"{ours}.shortcut.conv"
+        modules[f"{theirs}.skipbn"] = f"{ours}.shortcut.norm"
+        for i in range(3):
+            at = 3 * i + (number > 1)  # Their ReLUs are numbered too, and block 1 starts with none.
+            separable(f"{theirs}.rep.{at}", f"{theirs}.rep.{at + 1}", f"{ours}.branch.{i}")
+    return timm.from_torch(tensors, modules)
+
+
 class Xception(Staged):
+    timm_weights = timm.TimmWeights("legacy_xception", "tf_in1k", from_timm, "symmetric")
     grid = Grid(first=3.5, spacing=32)
 
     def __init__(
@@ -54,7 +78,7 @@ class Xception(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadDesign = LINEAR,
+        head: HeadConfig = LINEAR,
         channels: int = 3,
     ) -> None:
         def block(*widths: int) -> Block:

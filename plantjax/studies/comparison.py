@@ -6,17 +6,18 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from plantjax import scoring, uncertainty
 from plantjax.config.schema import Config
-from plantjax.data import ties
+from plantjax.core import intervals
+from plantjax.core.errors import UserError, first_line, suggestion
+from plantjax.core.intervals import Estimate, Score
 from plantjax.data.index import FOLD
-from plantjax.errors import UserError, first_line, suggestion
+from plantjax.data.splits import connected_components
+from plantjax.runs import scoring
 from plantjax.studies import outcomes, records
 from plantjax.studies.outcomes import Runs
 from plantjax.studies.records import Identity, Record, Repeat
-from plantjax.tasks import TASKS
+from plantjax.tasks import TASKS, metrics
 from plantjax.tasks.task import Task
-from plantjax.uncertainty import Estimate, Score
 
 SPLIT_WORDS = {"val": "validation", FOLD: "out-of-fold", "test": "test"}
 NOISE = "cannot be told from noise"
@@ -77,7 +78,7 @@ def ranking_split(config: Config) -> str:
 
 def ranking_metric(config: Config, asked: str = "") -> str:
     task = TASKS[config.task]
-    known = [name for name in task.metric_signs if name in task.metric_ranges]
+    known = [name for name in metrics.ranking(task) if task.metrics[name].range]
     if asked and asked not in known:
         raise UserError(f"--metric {asked} cannot rank these runs. {suggestion(asked, known)}")
     # A loss that picks the epoch stands in for the task's metric, which is what is reported.
@@ -107,7 +108,7 @@ def compare(settings: Sequence[Runs], metric: str = "", *, shared: bool = False)
 
     for row, scores in zip(started, _scores(started, baseline, split, metric, shared), strict=True):
         row.ranked = scores
-    sign = TASKS[config.task].metric_signs[metric]
+    sign = TASKS[config.task].metrics[metric].better
     merits = {
         id(row): sign * row.ranked.mean.value
         for row in started
@@ -156,7 +157,7 @@ def _scores(
     for row, scores in others if base and base.is_paired else ():
         assert base
         runs = scores.by_metric[metric], base.by_metric[metric]
-        scores.difference = uncertainty.difference(*runs, task.metric_ranges[metric], len(others))
+        scores.difference = intervals.difference(*runs, metrics.range_of(task, metric), len(others))
         scores.verdict = _verdict(scores.difference, task, metric, _may_be_luck([row, baseline]))
     return found
 
@@ -173,9 +174,9 @@ def _only(repeat: Repeat, photos: Collection[Identity]) -> Repeat:
 
 
 def _groups(repeats: Sequence[Repeat], photos: Sequence[Identity]) -> Any:
-    """int [N]. Photos that any of the runs holds together are resampled together."""
-    return ties.numbered(
-        [{tie for one in repeats for tie in one.answers[photo][0].ties} for photo in photos]
+    """int [N]. Photos that any of the runs holds together are jackknife together."""
+    return connected_components.numbered(
+        [{link for one in repeats for link in one.answers[photo][0].links} for photo in photos]
     )
 
 
@@ -188,15 +189,15 @@ def _scored(
     for one in repeats:
         photos, groups = paired or (own := sorted(one.answers), _groups([one], own))
         rows = [one.answers[photo][1] for photo in photos]
-        by_seed.append(scoring.resampled(one.record.task, rows, groups))
+        by_seed.append(scoring.jackknife(one.record.task, rows, groups))
     if not all(metric in scores for scores in by_seed):
         raise UserError(f"{repeats[0].record.folder.name} has no {metric} for each photo.")
     names = [name for name in by_seed[0] if all(name in scores for scores in by_seed)]
     by_metric = {name: [scores[name] for scores in by_seed] for name in names}
-    runs, limits = by_metric[metric], repeats[0].record.task.metric_ranges[metric]
+    runs, limits = by_metric[metric], metrics.range_of(repeats[0].record.task, metric)
     leaks = any(sample.leak for one in repeats for sample, _ in one.answers.values())
     if all(one.answers.keys() == repeats[0].answers.keys() for one in repeats):
-        return Scores(by_metric, uncertainty.mean(runs, limits), bool(paired), leaks)
+        return Scores(by_metric, intervals.mean(runs, limits), bool(paired), leaks)
     mean = Estimate(sum(run.value for run in runs) / len(runs), None)
     return Scores(by_metric, mean, is_paired=False, leaks=leaks)
 
@@ -207,7 +208,7 @@ def _verdict(difference: Estimate, task: Task, metric: str, may_be_luck: bool) -
     low, high = difference.interval
     if low <= 0 <= high:
         return NOISE
-    word = "better" if task.metric_signs[metric] * difference.value > 0 else "worse"
+    word = "better" if task.metrics[metric].better * difference.value > 0 else "worse"
     return f"{word} in this run, but one seed can be luck" if may_be_luck else word
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from plantjax.config import files, values
 from plantjax.config.schema import Config
-from plantjax.errors import UserError, suggestion
+from plantjax.core.errors import UserError, suggestion
 
 UNCHANGED = "unchanged"
 _MOST_TRIALS = 10_000

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from plantjax import storage
 from plantjax.config import values
 from plantjax.config.schema import Config
-from plantjax.errors import UserError
-from plantjax.run_folder import RunFolder
+from plantjax.core import storage
+from plantjax.core.errors import UserError
+from plantjax.runs.folder import RunFolder
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
 STATUSES: tuple[Status, ...] = ("finished", "diverged", "failed", "unfinished")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from plantjax.report import curves
-from plantjax.report.curves import GREEN, GREY
+from plantjax.runs.report import plots
+from plantjax.runs.report.plots import GREEN, GREY
 from plantjax.studies.comparison import NOISE, SPLIT_WORDS, Comparison, Row
 
 _MOST_CURVES = 8
@@ -38,7 +38,7 @@ def _seeds(rows: Sequence[Row], metric: str) -> str:
         found = [run.value for run in row.ranked.by_metric[metric]]
         axes.plot(found, [y] * len(found), "o", color=GREY, markersize=5, alpha=0.7)
         axes.plot(row.ranked.mean.value, y, "|", color=GREEN, markersize=16, markeredgewidth=2.5)
-    return curves.svg(axes)
+    return plots.svg(axes)
 
 
 def _differences(rows: Sequence[Row], metric: str) -> str:
@@ -50,18 +50,18 @@ def _differences(rows: Sequence[Row], metric: str) -> str:
             axes.plot(difference.value, y, "o", color=colour)
             if difference.interval:
                 axes.plot(difference.interval, [y, y], color=colour, linewidth=2)
-    return curves.svg(axes)
+    return plots.svg(axes)
 
 
 def _times(rows: Sequence[Row]) -> str:
     axes = _by_setting(rows, "seconds")
     seconds = [row.training_seconds for row in rows]
     axes.barh(range(len(rows)), seconds, 0.6, color=GREY)
-    return curves.svg(axes)
+    return plots.svg(axes)
 
 
 def _curves(rows: Sequence[Row], metric: str) -> str:
-    axes = curves.new_axes(3.4, width=8)
+    axes = plots.new_axes(3.4, width=8)
     lines = []
     for row in rows:
         by_epoch = itertools.zip_longest(*(record.curve(metric) for record in row.records))
@@ -70,13 +70,13 @@ def _curves(rows: Sequence[Row], metric: str) -> str:
     axes.set(xlabel="epoch", ylabel=metric)
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.legend(lines, map(_label, rows), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return curves.svg(axes)
+    return plots.svg(axes)
 
 
 def _by_setting(rows: Sequence[Row], quantity: str) -> Any:
     labels = list(map(_label, rows))
     lines = max(label.count("\n") for label in labels) + 1
-    axes = curves.new_axes(0.8 + len(rows) * (0.15 + 0.17 * lines), width=8)
+    axes = plots.new_axes(0.8 + len(rows) * (0.15 + 0.17 * lines), width=8)
     axes.set_yticks(range(len(rows)), labels)
     axes.set(xlabel=quantity, ylim=(len(rows) - 0.5, -0.5))
     return axes

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from plantjax import console
 from plantjax.config import values
-from plantjax.errors import UserError
+from plantjax.core import console
+from plantjax.core.errors import UserError
 from plantjax.studies.grid import Request, Setting
-from plantjax.unused_keys import Effective
+from plantjax.training.unused_keys import EffectiveConfig
 
 
 def pruned(
-    request: Request, settings: Sequence[Setting], effective: Sequence[Effective]
+    request: Request, settings: Sequence[Setting], effective: Sequence[EffectiveConfig]
 ) -> list[Setting]:
     """Without repeated settings and idle seeds. `effective` is what each setting comes to."""
     for key in request.swept:
@@ -34,11 +34,11 @@ def pruned(
     return list(kept.values())
 
 
-def _unused_by_all(key: str, effective: Sequence[Effective]) -> str:
+def _unused_by_all(key: str, effective: Sequence[EffectiveConfig]) -> str:
     return effective[0].unused[key] if all(key in own.unused for own in effective) else ""
 
 
-def _without_idle_seeds(setting: Setting, own: Effective) -> Setting:
+def _without_idle_seeds(setting: Setting, own: EffectiveConfig) -> Setting:
     seed = setting.trials[0].config.seed
     trials = [trial for trial in setting.trials if trial.config.seed == seed]
     if "seed" not in own.unused or len(trials) == len(setting.trials):
@@ -47,7 +47,7 @@ def _without_idle_seeds(setting: Setting, own: Effective) -> Setting:
     return setting._replace(trials=trials)
 
 
-def _why(first: Setting, second: Setting, own: Effective) -> str:
+def _why(first: Setting, second: Setting, own: EffectiveConfig) -> str:
     changed = values.changes(first.trials[0].config, second.trials[0].config)
     reasons = (
         f"{key} has no effect, since {own.unused[key]}" for key in changed if key in own.unused

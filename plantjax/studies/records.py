@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from plantjax import unused_keys
 from plantjax.config import schema, values
-from plantjax.data import leaks
+from plantjax.core.errors import UserError
 from plantjax.data.index import FOLD, Sample
-from plantjax.errors import UserError
-from plantjax.run_folder import RunFolder
+from plantjax.data.splits import leaks
+from plantjax.runs.folder import RunFolder
 from plantjax.studies import outcomes
 from plantjax.studies.outcomes import Runs
+from plantjax.training import unused_keys
 
 # A photo's content, its truth, and which of several identical ones it is. Names do not matter.
 Identity = tuple[str, str, int]
@@ -26,7 +26,7 @@ class Record:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.manifest = folder, folder.read_manifest()
         self.result, self.config = folder.read_result(), self.manifest.config
-        self.task = self.manifest.rebuilt_task()
+        self.task = self.manifest.build_task()
 
     @functools.cached_property
     def _scored(self) -> list[tuple[Sample, Mapping[str, str]]]:
@@ -71,9 +71,9 @@ def _answers(records: Sequence[Record], split: str) -> Answers:
     seen, answers = collections.Counter[tuple[str, str]](), {}
     for record in records:
         # The same mask, read another way, is another truth.
-        meaning = str(record.manifest.mask_meaning or "")
+        encoding = record.manifest.build_target().describe_encoding()
         for sample, row in record.scored(split):
-            key = sample.sha256, (sample.target_sha256 + meaning) or sample.target
+            key = sample.sha256, (sample.target_sha256 + encoding) or sample.target
             answers[*key, seen[key]] = sample, row
             seen[key] += 1
     return answers

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from plantjax import console, csv_files, output_folder, pages, storage
+from plantjax.core import console, csv_files, html, outputs, storage
+from plantjax.core.intervals import Estimate
 from plantjax.data.index import FOLD
 from plantjax.studies import plots
 from plantjax.studies.comparison import SPLIT_WORDS, Comparison, Row, Scores
 from plantjax.studies.outcomes import STATUSES
-from plantjax.uncertainty import Estimate
 
 _FILES = ("summary.csv", "summary.md", "summary.html")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -25,12 +25,12 @@ def text(compared: Comparison) -> str:
 
 
 def check_writable(folder: Path) -> None:
-    output_folder.claim(folder, _FILES)
+    outputs.claim(folder, _FILES)
 
 
 def write(folder: Path, compared: Comparison) -> None:
     table, said = _table(compared), [*_conclusions(compared), *compared.notes]
-    sheet, markdown, page = output_folder.claim(folder, _FILES)
+    sheet, markdown, page = outputs.claim(folder, _FILES)
     rows = list(map(_record, compared.rows, compared.changes, [compared] * len(compared.rows)))
     with sheet.writing() as path:
         csv_files.write_records(path, list(dict.fromkeys(k for row in rows for k in row)), rows)
@@ -40,7 +40,7 @@ def write(folder: Path, compared: Comparison) -> None:
             file.write(f"| {' | '.join(cells)} |\n")
         file.writelines(f"\n{_escaped(sentence)}\n" for sentence in said)
     with page.writing() as path:
-        pages.write(
+        html.write(
             path,
             "summary.html",
             split=SPLIT_WORDS[compared.split],

@@ -12,19 +12,21 @@ from typing import NamedTuple
 
 import filelock
 
-from plantjax import console, scoring
 from plantjax.config import values
 from plantjax.config.schema import Config
-from plantjax.errors import UserError, first_line
-from plantjax.naming import in_a_line
-from plantjax.run_folder import FORMAT_VERSION, RunFolder
+from plantjax.core import console, hardware
+from plantjax.core.errors import UserError, first_line
+from plantjax.core.naming import short_list
+from plantjax.runs import results
+from plantjax.runs.folder import RunFolder
+from plantjax.runs.manifest import FORMAT_VERSION
 from plantjax.studies import comparison, grid, outcomes, pruning, summary, worker
 from plantjax.studies.comparison import Comparison
 from plantjax.studies.outcomes import Outcome, Runs
 from plantjax.studies.worker import Worker
-from plantjax.unused_keys import Effective
+from plantjax.training.unused_keys import EffectiveConfig
 
-_KNOBS = ("seed", "optim.learning_rate", "optim.weight_decay")
+_HYPERPARAMETERS = ("seed", "optim.learning_rate", "optim.weight_decay")
 
 
 class _Trial(NamedTuple):
@@ -48,7 +50,7 @@ def run(
             return started
 
         first = start()
-        devices = first.call(worker.count_devices)
+        devices = first.call(hardware.count_local_devices)
         settings = pruning.pruned(request, settings, _check(first, settings, folder))
         by_setting = [[_trial(name, trial, folder) for trial in own] for name, own in settings]
         trials = [trial for own in by_setting for trial in own]
@@ -97,20 +99,26 @@ def _say_dropped(folder: Path, listed: Sequence[Runs]) -> None:
         return
     if names := [runs.name for runs in earlier if runs.folders[0].path.parent not in now]:
         console.say(
-            f"Earlier settings stay in the folder, but not in the table: {in_a_line(names)}"
+            f"Earlier settings stay in the folder, but not in the table: {short_list(names)}"
         )
 
 
-def _check(checker: Worker, settings: Sequence[grid.Setting], folder: Path) -> list[Effective]:
+def _check(
+    checker: Worker, settings: Sequence[grid.Setting], folder: Path
+) -> list[EffectiveConfig]:
     """Checks every trial, and gives what each setting comes to."""
-    checked: dict[str, Effective] = {}
+    checked: dict[str, EffectiveConfig] = {}
 
-    def check(trial: _Trial) -> Effective:
+    def check(trial: _Trial) -> EffectiveConfig:
         # Trials that differ only in these pass or fail alike, until one has begun.
-        knobs = {key: value for key, value in values.flat(trial.config).items() if key in _KNOBS}
-        program = repr(values.replaced(trial.config, dict.fromkeys(knobs, 0)))
+        hyperparameters = {
+            key: value
+            for key, value in values.flat(trial.config).items()
+            if key in _HYPERPARAMETERS
+        }
+        program = repr(values.replaced(trial.config, dict.fromkeys(hyperparameters, 0)))
         try:
-            if program not in checked or not trial.folder.is_vacant():
+            if program not in checked or not trial.folder.is_empty():
                 checked[program] = checker.call(worker.check, trial.config, trial.folder)
         except UserError as error:
             is_added = trial.title.startswith(grid.UNCHANGED)
@@ -118,13 +126,15 @@ def _check(checker: Worker, settings: Sequence[grid.Setting], folder: Path) -> l
             raise UserError(
                 f"{error}\nThat is in the trial: {trial.title}. None has run.{hint}"
             ) from None
-        used = {key: knobs.get(key, value) for key, value in checked[program].values.items()}
-        return Effective(used, checked[program].unused)
+        used = {
+            key: hyperparameters.get(key, value) for key, value in checked[program].values.items()
+        }
+        return EffectiveConfig(used, checked[program].unused)
 
     by_setting = [[_trial(name, own, folder) for own in trials] for name, trials in settings]
     found = [list(map(check, trials)) for trials in by_setting]
     trials = list(itertools.chain(*by_setting))
-    vacant = next((trial.folder for trial in trials if trial.folder.is_vacant()), None)
+    vacant = next((trial.folder for trial in trials if trial.folder.is_empty()), None)
     for trial, begun in zip(trials, itertools.chain(*found), strict=True):
         if vacant and _is_of_an_earlier_format(trial.folder):
             anew = checker.call(worker.check, trial.config, vacant)
@@ -191,5 +201,5 @@ def _told(trial: _Trial, outcome: Outcome, metric: str) -> str:
         comparison.ranking_split(trial.config),
         comparison.ranking_metric(trial.config, metric),
     )
-    _, metrics, is_leaking = scoring.main_score(trial.folder.read_result(), [split])
-    return f"{scoring.title(split, is_leaking=is_leaking)} {metric} {metrics[metric]:.4f}"
+    _, metrics, is_leaking = results.main_score(trial.folder.read_result(), [split])
+    return f"{results.title(split, is_leaking=is_leaking)} {metric} {metrics[metric]:.4f}"

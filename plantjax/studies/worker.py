@@ -14,18 +14,18 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-import jax
-
-from plantjax import dataset, experiment, hardware
 from plantjax.config import files
 from plantjax.config.schema import Config
-from plantjax.errors import Diverged, UserError
-from plantjax.run_folder import RunFolder
+from plantjax.core import hardware
+from plantjax.core.errors import Diverged, UserError
+from plantjax.data import loading
+from plantjax.runs.folder import RunFolder
 from plantjax.studies import outcomes
 from plantjax.studies.outcomes import Outcome
-from plantjax.unused_keys import Effective
+from plantjax.training import experiment
+from plantjax.training.unused_keys import EffectiveConfig
 
-_read = dataset.RememberingReader()
+_load = loading.CachingLoader()
 
 
 class Worker:
@@ -64,13 +64,8 @@ class Worker:
         self.pipe.close()
 
 
-def count_devices() -> int:
-    hardware.start()
-    return jax.local_device_count()
-
-
-def check(config: Config, folder: RunFolder) -> Effective:
-    return experiment.check(config, folder, _read)
+def check(config: Config, folder: RunFolder) -> EffectiveConfig:
+    return experiment.check(config, folder, _load)
 
 
 def train(config: Config, folder: RunFolder, shows_progress: bool) -> Outcome:
@@ -81,7 +76,7 @@ def train(config: Config, folder: RunFolder, shows_progress: bool) -> Outcome:
         contextlib.redirect_stderr(sys.stderr if shows_progress else file),
     ):
         try:
-            experiment.run(config, folder, _read)
+            experiment.run(config, folder, _load)
         except Diverged as error:
             print(error)
             return Outcome("diverged", str(error).partition(". ")[0] + ".")

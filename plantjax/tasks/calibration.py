@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special
 
-from plantjax.exhibits import Reliability
+from plantjax.tasks.figures import Reliability
 
 BOUNDS = (0.25, 8.0)
 LEAST_ERRORS = 5  # With none, the best fit is infinite confidence; with a few, it is chance.

@@ -1,8 +1,7 @@
 """One label per photo."""
 
-import collections
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,117 +9,110 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from plantjax.errors import UserError, listing
-from plantjax.exhibits import Confusion, Exhibit, Gallery, Table
-from plantjax.naming import naturally_sorted
-from plantjax.tasks import calibration, discriminant
+from plantjax.augment.preprocessing import View
+from plantjax.core.errors import UserError
+from plantjax.core.intervals import RATE
+from plantjax.core.naming import naturally_sorted
+from plantjax.data.dataset import Dataset
+from plantjax.data.targets.label import LabelTarget, class_numbers
+from plantjax.tasks import calibration, discriminant, scored_image
+from plantjax.tasks.capabilities import (
+    Calibrated,
+    Explainable,
+    SolvesHead,
+    SubmissionFormat,
+    Submittable,
+)
 from plantjax.tasks.discriminant import Examples
-from plantjax.tasks.task import Judged, Objective, Problem, Rows, Sums, Task, ratio, stacked
-from plantjax.uncertainty import RATE, SIZE
+from plantjax.tasks.figures import Confusion, Figure, Gallery, Table
+from plantjax.tasks.losses import Loss, LossOptions
+from plantjax.tasks.metrics import HIGHER, LOSS, Metric, Rows, Sums, ratio
+from plantjax.tasks.scored_image import ScoredImage
+from plantjax.tasks.task import Task
 
 _MISTAKES_SHOWN = 24
 _RIGHT_SHOWN = 12
 
 
-class Classify(Task):
-    target_kind = "label"
-    target_columns = ("label", "labels", "class", "class name", "category", "disease", "species")
-    metric_signs: ClassVar = {"accuracy": 1, "macro_f1": 1, "loss": -1}
-    metric_ranges: ClassVar = {"accuracy": RATE, "macro_f1": RATE, "loss": SIZE._replace(grain=0)}
+def accuracy(sums: Sums) -> np.ndarray:
+    return ratio(sums["hits"].sum(axis=-1), sums["true"].sum(axis=-1))
 
-    solves_head = True
+
+def macro_f1(sums: Sums) -> np.ndarray:
+    """The mean F1 over the classes that occur in the truth or in the predictions."""
+    sizes = sums["true"] + sums["predicted"]
+    return ratio((2 * sums["hits"] / sizes.clip(1)).sum(axis=-1), (sizes > 0).sum(axis=-1))
+
+
+class Classify(Task, Explainable, Calibrated, SolvesHead, Submittable):
+    """Outputs are logits [B, K]."""
+
+    target_type = LabelTarget
+    metrics: ClassVar = {
+        # int8 may always change one photo's label, which is chance.
+        "accuracy": Metric(accuracy, HIGHER, RATE, lambda _, photos: max(0.02, 1.5 / photos)),
+        "macro_f1": Metric(macro_f1, HIGHER, RATE),
+        "loss": LOSS,
+    }
+    columns = ("label", "confidence")
 
     @classmethod
-    def posed(cls, problem: Problem) -> Self:
-        task = cls(naturally_sorted(set(problem.targets["train"])))
-        for first, second in itertools.pairwise(sorted(task.classes, key=str.casefold)):
+    def from_dataset(cls, data: Dataset, options: LossOptions) -> Self:
+        classes = naturally_sorted({sample.target for sample in data.samples_in("train")})
+        for first, second in itertools.pairwise(sorted(classes, key=str.casefold)):
             if first.casefold() == second.casefold():
                 raise UserError(
                     f"The classes {first!r} and {second!r} differ only in case. "
                     "Spell them alike if they are one class, or rename one."
                 )
-        if len(task.classes) < 2:
+        if len(classes) < 2:
             raise UserError(
-                f"The training photos all have the class {task.classes[0]!r}. "
+                f"The training photos all have the class {classes[0]!r}. "
                 "Point data.path at a folder that holds a folder for each of two or more classes."
             )
-        task.encode(list(itertools.chain(*problem.targets.values())))
-        return task
-
-    @property
-    def outputs(self) -> int:
-        return len(self.classes)
-
-    @property
-    def prediction_columns(self) -> list[str]:
-        return ["label", "confidence"]
+        # A class with no training photos is refused now, and not after training.
+        class_numbers(
+            [s.target for name in data.split_names for s in data.samples_in(name)], classes
+        )
+        return cls(classes)
 
     def describe(self) -> str:
-        return f"{self.outputs} classes"
+        return f"{len(self.classes)} classes"
 
-    def encode(self, targets: Sequence[str]) -> np.ndarray:
-        number = {name: i for i, name in enumerate(self.classes)}
-        if unknown := naturally_sorted(set(targets) - set(number)):
-            raise UserError(
-                f"These classes have photos to score, but none to train on:{listing(unknown)}\n"
-                f"Classes are matched by name. The training classes are:{listing(self.classes)}"
-            )
-        return np.array([number[name] for name in targets], np.int32)
+    def output_shape(self, image_size: int) -> tuple[int, ...]:
+        return (len(self.classes),)
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
-    def objective(self, problem: Problem) -> Objective:
-        weights = problem.class_weights(np.bincount(self.encode(problem.targets["train"])))
+    def training_loss(self, data: Dataset, options: LossOptions) -> Loss:
+        """Cross-entropy with label smoothing and class weights."""
+        labels = class_numbers([sample.target for sample in data.samples_in("train")], self.classes)
+        weights = options.class_weights(np.bincount(labels))
 
-        def objective(outputs: jax.Array, targets: jax.Array) -> jax.Array:
-            labels = jax.nn.one_hot(targets, self.outputs)
-            losses = optax.softmax_cross_entropy(
-                outputs, optax.smooth_labels(labels, problem.label_smoothing)
-            )
-            return losses * jnp.asarray(weights)[targets] if problem.class_weighting else losses
+        def loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+            one_hot = jax.nn.one_hot(targets, len(self.classes))
+            smoothed = optax.smooth_labels(one_hot, options.label_smoothing)
+            losses = optax.softmax_cross_entropy(outputs, smoothed)
+            return losses * jnp.asarray(weights)[targets] if options.class_weighting else losses
 
-        return objective
+        return loss
 
-    def tallies(self, outputs: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
-        true = jax.nn.one_hot(targets, self.outputs)
-        predicted = jax.nn.one_hot(outputs.argmax(axis=1), self.outputs)
-        return _tallies(true, predicted)
+    def metric_sums(self, outputs: jax.Array, targets: jax.Array) -> Sums:
+        true = jax.nn.one_hot(targets, len(self.classes))
+        return _sums(true, jax.nn.one_hot(outputs.argmax(axis=1), len(self.classes)))
 
-    def row_tallies(self, rows: Rows) -> dict[str, np.ndarray]:
-        one_hot = np.eye(self.outputs)
-        true, predicted = ([row[name] for row in rows] for name in ("truth", "label"))
-        return _tallies(one_hot[self.encode(true)], one_hot[self.encode(predicted)])
+    def row_sums(self, rows: Rows) -> Sums:
+        true = class_numbers([row["truth"] for row in rows], self.classes)
+        predicted = class_numbers([row["label"] for row in rows], self.classes)
+        one_hot = np.eye(len(self.classes))
+        return _sums(one_hot[true], one_hot[predicted])
 
-    def summarise(self, sums: Sums) -> dict[str, np.ndarray]:
-        hits, true, predicted = sums["hits"], sums["true"], sums["predicted"]
-        f1, occurs = 2 * hits / (true + predicted).clip(1), true + predicted > 0
-        return {
-            "accuracy": ratio(hits.sum(axis=-1), true.sum(axis=-1)),
-            "macro_f1": ratio(f1.sum(axis=-1), occurs.sum(axis=-1)),
-        }
-
-    def solve_head(
-        self, problem: Problem, train: Examples, val: Examples, is_peak: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        sizes = np.bincount(train.targets)
-        priors = sizes * problem.class_weights(sizes) / sizes.sum()
-        return discriminant.solve(train, val, priors, is_peak)
-
-    def fit_temperature(self, judged: Sequence[Judged]) -> float:
-        return calibration.fit_temperature(*stacked(judged))
-
-    def tolerated_loss(self, score: float, photos: int) -> float:
-        return max(super().tolerated_loss(score, photos), 1.5 / photos)  # One photo is chance.
-
-    def merge_views(self, outputs: jax.Array) -> jax.Array:
+    def merge_views(self, outputs: jax.Array, views: Sequence[View]) -> jax.Array:
         """Logits whose softmax is the mean of the views' probabilities."""
         return jax.nn.logsumexp(jax.nn.log_softmax(outputs, axis=2), axis=1)
 
-    def exported(self, outputs: jax.Array) -> dict[str, jax.Array]:
-        return {"probabilities": jax.nn.softmax(outputs / self.temperature, axis=1)}
-
-    def decode(self, output: np.ndarray) -> dict[str, Any]:
+    def decode(self, output: np.ndarray, size: object = None) -> dict[str, Any]:
         probabilities = calibration.probabilities(output, self.temperature)
         return {
             "label": self.classes[output.argmax()],
@@ -128,29 +120,35 @@ class Classify(Task):
             "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
         }
 
+    def export_outputs(self, outputs: jax.Array) -> dict[str, jax.Array]:
+        return {"probabilities": jax.nn.softmax(outputs / self.temperature, axis=1)}
+
+    def fit_temperature(self, val: Sequence[ScoredImage]) -> float:
+        return calibration.fit_temperature(*scored_image.stacked(val))
+
+    def solve_head(
+        self, train: Examples, val: Examples, is_maximum: np.ndarray, options: LossOptions
+    ) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(train.targets)
+        priors = sizes * options.class_weights(sizes) / sizes.sum()
+        return discriminant.solve(train, val, priors, is_maximum)
+
+    def explained_outputs(self, output: np.ndarray) -> np.ndarray:
+        """The predicted logit minus the mean logit, since what raises all alike decides nothing."""
+        return (np.arange(len(output)) == output.argmax()) - np.float32(1 / len(output))
+
     def caption(self, output: np.ndarray, truth: str) -> list[str]:
         called = "called {label} ({confidence:.0%})".format_map(self.decode(output))
         return [f"is {truth}", called] if truth else [called]
 
-    def evidence(self, output: np.ndarray) -> np.ndarray:
-        """The predicted class over the mean of all: what lifts them alike decides nothing."""
-        return (np.arange(self.outputs) == output.argmax()) - np.float32(1 / self.outputs)
+    def submission_format(self) -> SubmissionFormat:
+        """The PlantVillage challenge's: a probability for each class."""
+        header = ["filename", *self.classes]
+        return SubmissionFormat(lambda row: list(row["probabilities"].values()), header)
 
-    @property
-    def submission_columns(self) -> list[str]:
-        return ["filename", *self.classes]
-
-    def submission(self, prediction: Mapping[str, Any]) -> list[Any]:
-        return list(prediction["probabilities"].values())
-
-    def census(self, problem: Problem) -> Exhibit:
-        counts = [collections.Counter(names) for names in problem.targets.values()]
-        rows: list[Any] = [(name, *(count[name] for count in counts)) for name in self.classes]
-        return Table("Photos per class and split", ("class", *problem.targets), rows)
-
-    def exhibits(self, judged: Sequence[Judged]) -> list[Exhibit]:
-        outputs, targets = stacked(judged)
-        counts = np.zeros((self.outputs, self.outputs), int)
+    def figures(self, images: Sequence[ScoredImage]) -> list[Figure]:
+        outputs, targets = scored_image.stacked(images)
+        counts = np.zeros((len(self.classes),) * 2, int)
         np.add.at(counts, (targets, outputs.argmax(axis=1)), 1)
         return [
             Confusion("Confusion matrix", self.classes, counts),
@@ -176,7 +174,7 @@ class Classify(Task):
         is_right = (outputs.argmax(axis=1) == targets)[surest_first]
         right = surest_first[is_right]
         # The classes take turns, each with its photos in the data's order: a fair sample.
-        by_class = (np.sort(right[targets[right] == number]) for number in range(self.outputs))
+        by_class = (np.sort(right[targets[right] == number]) for number in range(len(self.classes)))
         in_turn = [i for turn in itertools.zip_longest(*by_class) for i in turn if i is not None]
 
         def captions(shown: Iterable[int]) -> dict[int, Sequence[str]]:
@@ -189,6 +187,6 @@ class Classify(Task):
         ]
 
 
-def _tallies(true: Any, predicted: Any) -> dict[str, Any]:
-    """From one-hot classes [B, K], for NumPy and JAX alike."""
+def _sums(true: Any, predicted: Any) -> Sums:
+    """From one-hot classes [B, K], as NumPy or JAX arrays."""
     return {"true": true, "predicted": predicted, "hits": true * predicted}

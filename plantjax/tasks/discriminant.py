@@ -19,7 +19,7 @@ class Examples(NamedTuple):
 
 
 def solve(
-    train: Examples, val: Examples, priors: np.ndarray, is_peak: np.ndarray
+    train: Examples, val: Examples, priors: np.ndarray, is_maximum: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Kernel [D, K] and bias [K], given each class's prior [K] and which features [D] are maxima.
 
@@ -32,7 +32,7 @@ def solve(
     covariance = (residuals.T @ residuals).astype(np.float64) / len(residuals)
     truth = (1 - _SMOOTHING) * np.eye(len(priors))[val.targets] + _SMOOTHING / len(priors)
     best = np.inf, means.T, priors
-    for shrinkage, shares in itertools.product(_SHRINKAGES, _shares(between, is_peak)):
+    for shrinkage, shares in itertools.product(_SHRINKAGES, _shares(between, is_maximum)):
         kernel = np.linalg.solve(covariance + np.diag(shrinkage * shares), means.T)
         bias = np.log(priors) - np.sum(means.T * kernel, axis=0) / 2
         logits = val.features @ kernel + bias
@@ -47,8 +47,8 @@ def solve(
     return (scale * kernel).astype(np.float32), (scale * bias).astype(np.float32)
 
 
-def _shares(between: np.ndarray, is_peak: np.ndarray) -> list[np.ndarray]:
+def _shares(between: np.ndarray, is_maximum: np.ndarray) -> list[np.ndarray]:
     """Ways to spread the shrinkage over features [D], given their variance `between` classes."""
     # Maxima are mostly noise where a disease covers the leaf. A small lesion shows in a few alone.
     telling = np.square(between + 1e-4)
-    return [*(np.where(is_peak, more, 1.0) for more in (1000, 25, 1)), telling.mean() / telling]
+    return [*(np.where(is_maximum, more, 1.0) for more in (1000, 25, 1)), telling.mean() / telling]

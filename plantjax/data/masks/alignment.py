@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from plantjax.data import decode
-from plantjax.data.masks.meaning import Meaning
-from plantjax.data.masks.values import Mask, Survey
-from plantjax.data.photos import Photo, for_each
-from plantjax.errors import UserError, listing
-from plantjax.preprocessing import resized_mask
+from plantjax.augment.preprocessing import resized_mask
+from plantjax.core.errors import UserError, indented_list
+from plantjax.data.images import decode
+from plantjax.data.images.photos import Photo, for_each
+from plantjax.data.masks.encoding import MaskEncoding
+from plantjax.data.masks.values import Mask, MaskSummary
 
 ORIENTATIONS = ("auto", "upright", "stored")
 _SIDE = 48
@@ -22,30 +22,32 @@ _LIKELY, _SURE = (1.3, 0.05), (2.5, 0.25)
 _MAJORITY = 0.8
 
 
-def check_sizes(photos: Sequence[Photo], masks: Sequence[Survey]) -> None:
+def check_sizes(photos: Sequence[Photo], masks: Sequence[MaskSummary]) -> None:
     if wrong := [
         f"{mask.path} is {mask.size[1]} x {mask.size[0]}, "
         f"its photo {photo.size[1]} x {photo.size[0]}"
         for photo, mask in zip(photos, masks, strict=True)
         if photo.size != mask.size and _by_size(photo, mask) != "stored"
     ]:
-        raise UserError(f"A mask must have the size of its photo. Redo these:{listing(wrong)}")
+        raise UserError(
+            f"A mask must have the size of its photo. Redo these:{indented_list(wrong)}"
+        )
 
 
-def turn(photo: Photo, mask: Survey, orientation: str) -> int:
+def turn(photo: Photo, mask: MaskSummary, orientation: str) -> int:
     """The EXIF orientation by which to turn the mask, given its data set's `orientation`."""
     is_stored = _is_in_doubt(photo, mask) and (_by_size(photo, mask) or orientation) == "stored"
     return photo.orientation if is_stored else 1
 
 
-def decide(photos: Sequence[Photo], masks: Sequence[Survey], meaning: Meaning) -> str:
+def decide(photos: Sequence[Photo], masks: Sequence[MaskSummary], encoding: MaskEncoding) -> str:
     """For the masks whose size does not tell; "auto" if there are none."""
     pairs = [pair for pair in zip(photos, masks, strict=True) if _is_in_doubt(*pair)]
     unsized = [pair for pair in pairs if not _by_size(*pair)]
     if not unsized:
         return "auto"
     paths = [photo.path for photo, _ in unsized]
-    found = for_each("aligning masks", paths, lambda i: _fits(*unsized[i], meaning))
+    found = for_each("aligning masks", paths, lambda i: _fits(*unsized[i], encoding))
     fits = {path: fit for path, fit in zip(paths, found, strict=True) if fit}
     if not fits:
         return "upright"
@@ -58,7 +60,7 @@ def decide(photos: Sequence[Photo], masks: Sequence[Survey], meaning: Meaning) -
     doubt = "seem to lie otherwise than the rest" if against else "could lie either way"
     raise UserError(
         f"These photos are turned by an EXIF tag that their masks lack, and the masks {doubt}:"
-        f"{listing(list(map(str, against or paths)))}\n"
+        f"{indented_list(list(map(str, against or paths)))}\n"
         "Save photos and masks upright, with no tag. Or, to train, set data.mask_orientation to "
         "`upright` if all were drawn on the photos as a viewer shows them, and else to `stored`."
     )
@@ -70,20 +72,20 @@ def _better(fits: tuple[float, float], lead: float, least: float) -> str:
     return "upright" if fits[0] > fits[1] else "stored"
 
 
-def _is_in_doubt(photo: Photo, mask: Survey) -> bool:
+def _is_in_doubt(photo: Photo, mask: MaskSummary) -> bool:
     return photo.orientation != 1 and mask.orientation == 1
 
 
-def _by_size(photo: Photo, mask: Survey) -> str:
+def _by_size(photo: Photo, mask: MaskSummary) -> str:
     if not _is_in_doubt(photo, mask) or photo.orientation < 5 or photo.size[0] == photo.size[1]:
         return ""
     return {photo.size: "upright", photo.size[::-1]: "stored"}.get(mask.size, "")
 
 
-def _fits(photo: Photo, mask: Survey, meaning: Meaning) -> tuple[float, float] | None:
+def _fits(photo: Photo, mask: MaskSummary, encoding: MaskEncoding) -> tuple[float, float] | None:
     """How well the mask fits the photo's colours, upright and as stored. None if it is the same."""
     image = decode.with_short_side(photo.path, _SIDE).resize((_SIDE, _SIDE))
-    upright = resized_mask(meaning.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
+    upright = resized_mask(encoding.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
     stored = np.asarray(decode.turned(Image.fromarray(upright), photo.orientation))
     if (upright == stored).all():
         return None

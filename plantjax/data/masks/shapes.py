@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from plantjax.data.masks.meaning import Meaning
-from plantjax.data.masks.values import Mask, Survey, text
-from plantjax.preprocessing import IGNORED
+from plantjax.augment.preprocessing import IGNORED
+from plantjax.data.masks.encoding import MaskEncoding
+from plantjax.data.masks.values import Mask, MaskSummary, text
 
 T = TypeVar("T")
 FEW_VALUES = 6  # With the background's. Up to here, values are more likely classes than leaves.
@@ -25,15 +25,15 @@ class _Shape(NamedTuple):
     is_solid: bool  # Stray pixels and shades along an edge are not.
 
 
-def are_classes(reading: Meaning, surveys: Sequence[Survey]) -> bool:
+def are_classes(reading: MaskEncoding, summaries: Sequence[MaskSummary]) -> bool:
     """A leaf is one patch that borders the background. Whether the values usually are not.
 
     Among few values, one that is unlike a leaf is enough. Among many leaves, some always are.
     """
-    mixed = [survey for survey in surveys if len(_foreground(reading, survey)) > 1]
+    mixed = [summary for summary in summaries if len(_foreground(reading, summary)) > 1]
     by_value = collections.defaultdict(list)
-    for survey in _sample(mixed or surveys, _MASKS_SAMPLED):
-        for value, shape in _shapes(reading, survey):
+    for summary in _sample(mixed or summaries, _MASKS_SAMPLED):
+        for value, shape in _shapes(reading, summary):
             by_value[value].append(shape)
     if _mostly([shape.is_scattered for own in by_value.values() for shape in own]):
         return True
@@ -43,15 +43,15 @@ def are_classes(reading: Meaning, surveys: Sequence[Survey]) -> bool:
     )
 
 
-def _shapes(reading: Meaning, survey: Survey) -> Iterator[tuple[int, _Shape]]:
+def _shapes(reading: MaskEncoding, summary: MaskSummary) -> Iterator[tuple[int, _Shape]]:
     from scipy import ndimage  # Slow to import.
 
-    values = _sample(_foreground(reading, survey), _VALUES_SAMPLED)  # Class numbers have 8 bits.
+    values = _sample(_foreground(reading, summary), _VALUES_SAMPLED)  # Class numbers have 8 bits.
     labels = {text(value): number for number, value in enumerate(values, 1)}
     numbering = dataclasses.replace(
         reading, labels={**labels, "0": 0, **reading.labels}, other=len(values) + 1
     )
-    mask = numbering.apply(Mask.of(survey.path))
+    mask = numbering.apply(Mask.of(summary.path))
     outside = ndimage.maximum_filter((mask == 0) | (mask == IGNORED), 3)
     for number, box in enumerate(ndimage.find_objects(mask, len(values)), 1):
         if box:
@@ -65,8 +65,8 @@ def _shapes(reading: Meaning, survey: Survey) -> Iterator[tuple[int, _Shape]]:
             yield values[number - 1], shape
 
 
-def _foreground(reading: Meaning, survey: Survey) -> list[int]:
-    return [v for v in reading.values_of(survey) if v and reading.label(v) != IGNORED]
+def _foreground(reading: MaskEncoding, summary: MaskSummary) -> list[int]:
+    return [v for v in reading.values_of(summary) if v and reading.label(v) != IGNORED]
 
 
 def _sample(items: Sequence[T], least: int) -> Sequence[T]:

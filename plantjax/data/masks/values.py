@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from plantjax.data import decode
+from plantjax.data.images import decode
 
 COLOUR = 1 << 24  # Set in a value that is 0xRRGGBB. A grey colour is its grey level.
 _MANY = 16  # Values in one file, from which on it is checked for smoothed edges.
@@ -119,8 +119,8 @@ def _counted(values: np.ndarray) -> Counts:
 
 
 @dataclasses.dataclass(frozen=True)
-class Survey:
-    """What deciding a data set's meaning needs to know of one mask."""
+class MaskSummary:
+    """What deciding a data set's encoding needs to know of one mask."""
 
     path: Path
     sha256: str
@@ -136,7 +136,7 @@ class Survey:
     border: Counts
 
     @classmethod
-    def of(cls, path: Path, in_smoothed_set: bool, in_numbered_set: bool) -> "Survey":
+    def of(cls, path: Path, in_smoothed_set: bool, in_numbered_set: bool) -> "MaskSummary":
         encoded = decode.read_bytes(path)
         mask = Mask.of(encoded)
         values, counts = mask.values, mask.counts()

@@ -21,8 +21,8 @@ class Kernels:
     compiler_options: Mapping[str, str | bool | int]  # For any program that uses them.
 
 
-STOCK = Kernels(stock.convolve, stock.depthwise, stock.max_pool, None, {})
-FOR_CPU = Kernels(
+XLA_KERNELS = Kernels(stock.convolve, stock.depthwise, stock.max_pool, None, {})
+CPU_KERNELS = Kernels(
     convolution.convolve,
     depthwise.convolve,
     pooling.max_pool,
@@ -31,7 +31,9 @@ FOR_CPU = Kernels(
     {"xla_disable_hlo_passes": "cse_barrier_expander"},
 )
 
-_in_use = contextvars.ContextVar("kernels", default=STOCK)
+KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS}  # By `Platform.kernels`.
+
+_in_use = contextvars.ContextVar("kernels", default=XLA_KERNELS)
 in_use = _in_use.get
 
 
@@ -48,7 +50,7 @@ def using(kernels: Kernels) -> Iterator[None]:
 def exchanging(exchange: winograd.Exchange) -> Kernels:
     """The CPU's, for inference, with each transformed kernel passed through `exchange`."""
     convolve = functools.partial(convolution.fastest, exchange=exchange)
-    return dataclasses.replace(FOR_CPU, convolve=convolve)
+    return dataclasses.replace(CPU_KERNELS, convolve=convolve)
 
 
 def deterministic(kernels: Kernels) -> Kernels:

@@ -1,0 +1,80 @@
+"""One run over several processes: joining them, waiting for them, and ending together."""
+
+import jax
+import numpy as np
+from jax._src import distributed  # JAX has no public name for its key-value store.
+from jax.experimental import multihost_utils
+
+from plantjax.core import launchers, stopping
+from plantjax.core.errors import UserError
+from plantjax.core.watchdog import Watchdog
+
+_HEARTBEAT_SECONDS = 20  # After this much silence, JAX takes a process for dead and ends the rest.
+_watchdog: Watchdog | None = None
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """As told, or as Slurm or MPI says. It must come before JAX starts."""
+    global _watchdog
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    # XLA shares a GPU program's autotuning out among the processes. One that found the program in
+    # its cache would never do its share, and the others would wait for it. Even a shared folder
+    # can answer them differently, and tuning apart can order their collectives differently.
+    jax.config.update("jax_enable_compilation_cache", False)
+    on_loopback = (coordinator or "").startswith(("127.", "localhost:"))
+    try:
+        with stopping.immediate():
+            jax.distributed.initialize(
+                coordinator,
+                processes,
+                process_id,
+                local_device_ids=None if coordinator else launchers.own_gpus(),
+                coordinator_bind_address=coordinator if on_loopback else None,
+                cluster_detection_method="deactivate" if coordinator else None,
+                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            )
+    except ValueError as error:
+        raise UserError(
+            f"Cannot join the other processes: {error}\nOutside Slurm or MPI, give each process "
+            "--coordinator HOST:PORT, --processes N and its own --process-id."
+        ) from error
+    state = distributed.global_state
+    if state.num_processes > 1:
+        _watchdog = Watchdog(state.client, state.process_id, state.num_processes)
+
+
+def refuse_unequal_shares() -> None:
+    """Each process loads an equal part of every batch."""
+    counts = np.bincount([device.process_index for device in jax.devices()]).tolist()
+    if len(set(counts)) > 1:
+        raise UserError(
+            f"Every process needs the same number of devices, but they have {counts}. "
+            "Start a process for each GPU."
+        )
+
+
+def barrier(name: str) -> None:
+    """Waits for every process, and checks that all have come to the same `name`."""
+    if distributed.global_state.num_processes == 1:
+        return
+    try:
+        with jax.transfer_guard("allow"):
+            multihost_utils.sync_global_devices(name)
+    except AssertionError as error:
+        raise UserError(
+            f"The processes are out of step: process {jax.process_index()} is at {name}, and "
+            "another is not. Give them all the same command, and a --workdir that they share."
+        ) from error
+
+
+def leave() -> None:
+    """Ends a command that has succeeded here, once it has everywhere."""
+    if _watchdog:
+        barrier("the end of the command")
+        _watchdog.stop()
+
+
+def fail(status: int, message: str) -> None:
+    """If other processes have joined, ends them and this one with that status and message."""
+    if _watchdog:
+        _watchdog.fail(status, message)

@@ -1,0 +1,34 @@
+"""Self-contained HTML, from the files in templates/. Users' text in it stays text."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from plantjax.core import storage
+
+
+def render(template: str, **context: Any) -> str:
+    page = _templates().get_template(template).render(context)
+    # A file name that is not valid UTF-8 must not make the page invalid too.
+    return page.encode(errors="replace").decode()
+
+
+def write(path: Path, template: str, **context: Any) -> None:
+    with storage.replacing(path) as file:
+        file.write(render(template, **context))
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("plantjax"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.tests["nan"] = lambda cell: isinstance(cell, float) and math.isnan(cell)
+    return templates

@@ -1,0 +1,25 @@
+"""How names are listed and compared."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def naturally_sorted(names: Iterable[str]) -> list[str]:
+    """Sorted with numbers as numbers: c_2 before c_10."""
+    return sorted(names, key=natural_key)
+
+
+def short_list(names: Sequence[str], limit: int = 5) -> str:
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return " | ".join(names[:limit]) + rest  # Names may hold commas.
+
+
+def loose_name(name: str) -> str:
+    # macOS stores accents apart from their letters, and Windows ignores case.
+    return unicodedata.normalize("NFKC", name).casefold()

@@ -1,0 +1,75 @@
+"""This machine's NVIDIA GPUs, and what to install for them."""
+
+import importlib.metadata
+import os
+import re
+import shutil
+import subprocess
+
+import jax
+
+from plantjax.core.errors import UserError
+
+USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
+_NO_GPU = (6, 9, 12)  # nvidia-smi's exit statuses for no device, driver or library: a login node.
+_TURING = 7.5  # CUDA 13 and cuDNN 9.11 dropped the GPUs before this compute capability.
+_CUDNN_BEFORE_TURING = '"nvidia-cudnn-cu12==9.10.2.21"'
+
+
+def count_visible() -> int:
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return 0 if listed in ("", "-1") else len(listed.split(","))
+    answer = _query()
+    return len(answer.stdout.splitlines()) if answer and not answer.returncode else 0
+
+
+def refuse_an_idle_gpu(jax_error: str = "") -> None:
+    """For when JAX has started without a GPU, or has failed to start."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or (jax.config.values["jax_platforms"] or "").startswith("cpu"):
+        return
+    answer = _query()
+    if not answer or answer.returncode in _NO_GPU or not answer.stdout.strip():
+        return
+    if answer.returncode:
+        raise UserError(
+            f"JAX cannot use this machine's NVIDIA GPU. nvidia-smi says: {answer.stdout.strip()}\n"
+            f"Repair the driver; after an upgrade, a reboot often does. {USE_THE_CPU}"
+        )
+    name, _, details = answer.stdout.splitlines()[0].partition(", ")
+    driver, capability, *_ = [*map(float, re.findall(r"(\d+\.\d+)[.\d]*", details)), 0, 0]
+    cuda = 13 if driver >= 580 and capability >= _TURING else 12
+    problem = f"This machine has an NVIDIA GPU ({name}), but JAX cannot use it."
+    if jax_error and _installed(f"jax-cuda{cuda}-plugin") == jax.__version__:
+        raise UserError(
+            f"{problem} Its CUDA build is installed, and says: {jax_error}\nCheck that the GPU is "
+            f"free, and that CUDA_VISIBLE_DEVICES and the job's options include it. {USE_THE_CPU}"
+        )
+    cudnn = f" {_CUDNN_BEFORE_TURING}" if capability < _TURING else ""
+    raise UserError(
+        f"{problem} Install its CUDA build:\n"
+        f'  pip install "jax[cuda{cuda}]=={jax.__version__}"{cudnn}\n{USE_THE_CPU}'
+    )
+
+
+def refuse_too_new_a_cudnn(name: str, capability: float) -> None:
+    """JAX would start, and then fail at the first convolution."""
+    version = _installed("nvidia-cudnn-cu12")
+    if capability < _TURING and [*map(int, re.findall(r"\d+", version))] >= [9, 11]:
+        raise UserError(
+            f"cuDNN {version} does not support this GPU ({name}). Install the last that does:\n"
+            f"  pip install {_CUDNN_BEFORE_TURING}\n{USE_THE_CPU}"
+        )
+
+
+def _query() -> subprocess.CompletedProcess[str] | None:
+    """A line for each GPU."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    return subprocess.run(query, capture_output=True, text=True, check=False)
+
+
+def _installed(package: str) -> str:
+    """Its version, or an empty string."""
+    return next((found.version for found in importlib.metadata.distributions(name=package)), "")

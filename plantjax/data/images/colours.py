@@ -1,0 +1,49 @@
+"""Any of Pillow's pixel formats as 8-bit sRGB, with nothing that a viewer would not show."""
+
+import functools
+import io
+
+import numpy as np
+from PIL import Image, ImageCms
+
+from plantjax.augment.preprocessing import DecodeOptions
+from plantjax.data.images import bit_depth
+
+
+def rgb(image: Image.Image, reading: DecodeOptions) -> Image.Image:
+    """It may be `image` itself. It has no tags, which a second reading would apply again."""
+    if bit_depth.is_deep(image):
+        image = bit_depth.in_8_bits(image, reading)
+    elif image.mode in ("I", "F"):
+        raise ValueError("signed, 32-bit or float pixels have no known range; save it in 8 bits")
+    image.load()  # Which needs the tags.
+    profile, alpha = image.info.get("icc_profile"), None
+    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("L", "LA") else "RGB"
+    if image.has_transparency_data or image.mode == "P":
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if profile and (reading.to_srgb or mode == "CMYK") and (transform := _to_srgb(profile, mode)):
+        image = transform.apply(_in_mode(image, mode))
+    image = _in_mode(image, "RGB")
+    if alpha and reading.on_black and alpha.getextrema() != (255, 255):
+        image = Image.composite(image, Image.new("RGB", image.size), alpha)
+    image.info = {}
+    return image
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)
+
+
+@functools.lru_cache(maxsize=32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that changes nothing, or that viewers too would ignore as unusable."""
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    cube = np.stack(np.meshgrid(*[np.arange(0, 256, 15, dtype=np.uint8)] * 3), axis=-1)
+    sample = Image.fromarray(cube.reshape(1, -1, 3)).convert(mode)
+    change = np.asarray(transform.apply(sample), int) - np.asarray(sample.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None

@@ -1,0 +1,67 @@
+"""Photos and masks in folders side by side: DIR/[split/]images/x.* and DIR/[split/]masks/x.*."""
+
+import collections
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from plantjax.core.errors import UserError, indented_list
+from plantjax.core.naming import loose_name
+from plantjax.data.images import files
+from plantjax.data.index import Index, Sample
+from plantjax.data.request import Request
+from plantjax.data.targets import Format
+
+IMAGES = ("images", "image", "imgs", "img", "photos", "rgb")
+_MASKS = ("masks", "mask", "labels", "label", "annotations")
+_WORDS = "rgb|img|image|mask|label|fg|seg|gt"
+_AFFIXES = re.compile(rf"^({_WORDS})[ _-]|[ _.-]({_WORDS})$")
+_DEEPEST = 3
+
+
+def read(root: Path, request: Request) -> Index | None:
+    if Format.MASK not in request.target.formats or not has_masks(root):
+        return None
+    index, problems = Index(root, [], has_masks=True), []
+    for images, masks in pairs(root):
+        if not masks:
+            index.notes.append(f"Left out {images}, which has no masks beside it.")
+            continue
+        exact, loose = collections.defaultdict(list), collections.defaultdict(list)
+        for mask in files.photos_under(masks):
+            exact[_key(mask, masks)].append(mask)
+            loose[_key(mask, masks, bare=True)].append(mask)
+        for photo in files.photos_under(images):
+            own = exact[_key(photo, images)] or loose[_key(photo, images, bare=True)]
+            own = own or exact[loose_name(files.relative(photo, images))]  # As in x.jpg.png.
+            if len(own) == 1:
+                index.samples.append(Sample(*(files.relative(p, root) for p in (photo, *own))))
+            else:
+                problems.append(f"{photo} has {' and '.join(map(str, own)) or f'none in {masks}'}")
+    shared = collections.Counter(sample.target for sample in index.samples)
+    problems += [f"{root / mask} fits {n} photos" for mask, n in shared.items() if n > 1]
+    if problems:
+        raise UserError(f"Each photo needs one mask of its name:{indented_list(problems)}")
+    return index if index.samples else None
+
+
+def has_masks(root: Path) -> bool:
+    return any(masks for _, masks in pairs(root))
+
+
+def pairs(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Path | None]]:
+    """Folders of photos, each with its folder of masks."""
+    subfolders = files.contents(folder)[1]
+    by_name = {sub.name.lower(): sub for sub in subfolders}
+    images, masks = ([by_name[n] for n in names if n in by_name] for names in (IMAGES, _MASKS))
+    if images:
+        yield images[0], next(iter(masks), None)
+    elif depth < _DEEPEST:
+        for sub in subfolders:
+            yield from pairs(sub, depth + 1)
+
+
+def _key(path: Path, folder: Path, *, bare: bool = False) -> str:
+    stem = loose_name(path.stem)
+    inner = loose_name(files.relative(path, folder)).rpartition("/")[0]
+    return f"{inner}/{_AFFIXES.sub('', stem) if bare else stem}".lstrip("/")

@@ -1,0 +1,209 @@
+"""Reads a user's table, however their spreadsheet saved it."""
+
+import csv
+import dataclasses
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from plantjax.core import csv_files
+from plantjax.core.errors import UserError
+from plantjax.data.layouts import workbooks
+
+FILE_COLUMNS = (
+    *("file", "filename", "file path", "path", "image", "image path", "image file"),
+    *("image name", "image id", "photo", "img", "id"),
+)
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers")  # Known as tables, but not read.
+SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES, *_OTHER_FORMATS)
+FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
+_ENCODINGS = ("utf-8", "windows-1252")  # Tried in turn, where no byte-order mark names one.
+_SEPARATORS = ",;\t|"
+_HEADER_SEARCH_ROWS = 20
+
+_Numbered = list[tuple[int, list[str]]]  # Rows, each with the number of its line.
+
+
+class NotATable(UserError):
+    """The file is not text, or has no header, and so may be something else altogether."""
+
+
+def column_key(name: str) -> str:
+    """The form in which headers are compared: "File name" is "file_name" is "filename"."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    path: Path
+    header: list[str]
+    rows: list[list[str]]  # Each as wide as the header.
+    lines: list[int]
+
+    def find(self, names: Sequence[str]) -> str | None:
+        """The header of the first of `names` that is there."""
+        for name in names:
+            found = [title for title in self.header if column_key(title) == column_key(name)]
+            if len(found) > 1:
+                raise UserError(f"{self.path} has {len(found)} columns named {name}. Rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def require(self, names: Sequence[str], key: str) -> str:
+        if title := self.find(names):
+            return title
+        raise UserError(
+            f"{self.path} has no column named {' or '.join(names)}. "
+            f"Set {key} to one of: {', '.join(self.header)}."
+        )
+
+    def cells(self, title: str) -> list[str]:
+        position = self.header.index(title)
+        return [row[position] for row in self.rows]
+
+
+def read(path: Path, file_columns: Sequence[str]) -> Sheet:
+    """The table under the first row that names one of `file_columns`."""
+    wanted = set(map(column_key, file_columns))
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        rows = _worksheet(path, lambda rows: _header_row(rows, wanted) is not None)
+        if (start := _header_row([cells for _, cells in rows], wanted)) is not None:
+            return _under_header(path, rows[start:], "")
+    else:
+        lines = _lines(path)
+        top = [
+            max(
+                ((separator, _titles(line, separator)) for separator in _SEPARATORS),
+                key=lambda split: _is_header(split[1], wanted),
+            )
+            for line in lines[:_HEADER_SEARCH_ROWS]
+        ]
+        if (start := _header_row([titles for _, titles in top], wanted)) is not None:
+            separator = top[start][0]
+            return _under_header(path, _parsed(path, lines, start, separator), separator)
+    raise NotATable(
+        f"{path} has no header row with a column named "
+        f"{' or '.join(file_columns[:5])}. Add such a row, or rename its column of files."
+    )
+
+
+def read_rows(path: Path, is_key: Callable[[str], bool] = bool) -> list[list[str]]:
+    """Of a table that needs no header. In a workbook, it is where some cell `is_key`."""
+    if path.suffix.lower() in workbooks.SUFFIXES:
+        rows = _worksheet(path, lambda rows: any(is_key(cell) for row in rows for cell in row))
+    else:
+        lines = _lines(path)
+        # Commas lose a tie, since they may be decimal commas.
+        separator = max(_SEPARATORS[::-1], key=lambda mark: sum(mark in line for line in lines))
+        rows = _parsed(path, lines, 0, separator)
+    return [cells for _, cells in rows if any(cells)]
+
+
+def is_table(path: Path, file_columns: Sequence[str]) -> bool:
+    """By its name. A .txt file may hold notes or the classes' names, so it needs a header too."""
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES or path.is_dir() or path.name.startswith(workbooks.LOCK_PREFIX):
+        return False
+    try:
+        return suffix != ".txt" or len(read(path, file_columns).header) > 1
+    except NotATable:
+        return False
+
+
+def candidates(paths: Iterable[Path]) -> list[Path]:
+    """Of tables that could serve alike. One that cannot be read gives way to its converted copy."""
+    found = sorted(paths)
+    return [path for path in found if path.suffix.lower() not in _OTHER_FORMATS] or found
+
+
+def _header_row(rows: Sequence[Sequence[str]], wanted: set[str]) -> int | None:
+    top = list(enumerate(rows[:_HEADER_SEARCH_ROWS]))
+    headers = [i for i, titles in top if _is_header(titles, wanted)]
+    # A plain list of photos has one title, but so may a heading above a table.
+    headers += [i for i, titles in top if column_key("".join(titles)) in wanted]
+    return next(iter(headers), None)
+
+
+def _is_header(titles: Sequence[str], wanted: set[str]) -> bool:
+    return sum(map(bool, titles)) > 1 and not wanted.isdisjoint(map(column_key, titles))
+
+
+def _titles(line: str, separator: str) -> list[str]:
+    return [title.strip(' \t\n"') for title in line.split(separator)]
+
+
+def _worksheet(path: Path, is_wanted: Callable[[list[list[str]]], bool]) -> _Numbered:
+    """The rows of the workbook's one sheet that `is_wanted`, if it has one."""
+    found = [page for page in workbooks.read(path) if is_wanted(page.rows)]
+    if len(found) > 1:
+        raise UserError(
+            f"{path} has a table on each of the sheets {', '.join(page.name for page in found)}. "
+            "Join them, or hide or remove all but one."
+        )
+    if not found:
+        return []
+    if cells := found[0].uncalculated:
+        raise UserError(
+            f"{path} has formulas whose results were not saved, such as in {cells[0]}. "
+            "Open it in Excel and save it, or put values in their place."
+        )
+    return [(line, list(map(_tidied, row))) for line, row in enumerate(found[0].rows, 1)]
+
+
+def _lines(path: Path) -> list[str]:
+    from bs4 import UnicodeDammit  # Slow to import.
+
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"plantjax cannot read {path.suffix} files. Save {path} as .xlsx or CSV.")
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if not content:
+        raise NotATable(f"{path} is empty.")
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    text, marked = decoded.unicode_markup or "", decoded.detector.sniffed_encoding
+    is_guess = decoded.original_encoding not in ([marked] if marked else _ENCODINGS)
+    if is_guess or decoded.contains_replacement_characters or "\0" in text:
+        raise NotATable(
+            f"{path} is damaged, or is not text in an encoding that plantjax reads. "
+            'Save it as "CSV UTF-8", or as a workbook whose name ends in .xlsx.'
+        )
+    return io.StringIO(text, newline=None).readlines()
+
+
+def _parsed(path: Path, lines: list[str], start: int, separator: str) -> _Numbered:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    numbered, line = [], start + 1
+    try:
+        for row in reader:
+            numbered.append((line, list(map(_tidied, row))))
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line} has a quote that is not closed, or stray ({error})."
+        ) from error
+    return numbered
+
+
+def _tidied(cell: str) -> str:
+    return csv_files.unguard(cell.replace("\N{NO-BREAK SPACE}", " ").strip())
+
+
+def _under_header(path: Path, numbered: _Numbered, separator: str) -> Sheet:
+    header = numbered[0][1]
+    sheet = Sheet(path, header, [], [])
+    for line, row in numbered[1:]:
+        if any(row[len(header) :]):
+            raise UserError(
+                f"{path}, line {line} has {len(row)} cells under {len(header)} columns. "
+                f"Put quotes around text that holds {separator!r}."
+            )
+        if any(row) and row != header:
+            sheet.rows.append((row + [""] * len(header))[: len(header)])
+            sheet.lines.append(line)
+    if not sheet.rows:
+        raise UserError(f"{path} has no rows under its header.")
+    return sheet

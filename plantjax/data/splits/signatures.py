@@ -1,0 +1,19 @@
+"""What a run keeps of each training photo, to know its copies when the photo itself is gone."""
+
+import numpy as np
+
+from plantjax.data.splits import connected_components, near_duplicates, similarity
+
+
+def of(thumbnails: np.ndarray) -> np.ndarray:
+    """uint8 [N, 32, 32, 3] -> uint8 [N, 32, 32], in grey. Runs store these: keep the format."""
+    return similarity.grey(thumbnails)
+
+
+def copies(known: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """bool [M]: which signatures of `new` [M, 32, 32] are near-duplicates of one in `known`."""
+    if not len(known) or not len(new):
+        return np.zeros(len(new), bool)
+    both = np.concatenate([known, new])
+    sets = connected_components.components(near_duplicates.copies_among(both), len(both))
+    return np.isin(sets[len(known) :], sets[: len(known)])

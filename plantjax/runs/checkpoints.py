@@ -1,0 +1,234 @@
+"""Orbax checkpoints: the latest state, and the weights of the best epochs.
+
+Both are host arrays by name, so they open on any number and kind of device.
+"""
+
+import contextlib
+import functools
+import json
+import logging
+import re
+import shutil
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+
+from plantjax.core import devices
+from plantjax.core.errors import UserError, first_line
+
+_TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
+_CHECKSUM = "crc32"  # Orbax would read changed bytes as other weights.
+_WEIGHT = re.compile(r"(?:weights\.)?(?:params|statistics)\.(.+)")
+
+
+def latest(folder: Path) -> Path | None:
+    # Orbax writes under a longer name, and renames the folder once it is whole.
+    saved = (path for path in folder.glob("latest-*") if path.name.partition("-")[2].isdigit())
+    return max(saved, default=None)
+
+
+def best(folder: Path, epoch: int) -> Path:
+    return folder / _best_name(epoch)
+
+
+def read_latest(folder: Path, template: Any) -> tuple[Any, dict[str, Any]] | None:
+    """The newest state, shaped like `template`, and the record that was saved with it."""
+    return _read(path, template) if (path := latest(folder)) else None
+
+
+def read_best(folder: Path, epoch: int, template: Any) -> Any:
+    return _read(best(folder, epoch), template)[0]
+
+
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    """From either kind of checkpoint, by their names in the model."""
+    matches = ((_WEIGHT.fullmatch(name), array) for name, array in _restore(path)[0].items())
+    return {match[1]: array for match, array in matches if match}
+
+
+class Writer:
+    """Saves in the background. Only the leading process writes; it has a replica of everything."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unwritten: dict[int, Any] = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._write: Future[None] | None = None
+        self._last_start = time.monotonic()
+        self._last_seconds = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._thread:
+            self.wait()
+
+    def hold_best(self, epoch: int, weights: Any, best_epochs: Sequence[int]) -> None:
+        """If `epoch` is among the best, keeps a copy of its weights for the next save."""
+        self._unwritten = {e: held for e, held in self._unwritten.items() if e in best_epochs}
+        if epoch in best_epochs and devices.is_main_process():
+            self._unwritten[epoch] = _snapshot(weights)
+
+    def is_due(self, interval_seconds: float) -> bool:
+        """Whether that long has passed since the last save, and the time budget allows another."""
+        if self._write and not self._write.done():
+            return False
+        self.wait()
+        waited = time.monotonic() - self._last_start
+        return waited >= max(interval_seconds, self._last_seconds / _TIME_BUDGET)
+
+    def save(self, step: int, state: Any, record: Mapping[str, Any], kept: Sequence[int]) -> None:
+        """Writes the held weights and `state`, then removes all that `kept` does not name."""
+        self.wait()
+        self._last_start = time.monotonic()
+        if devices.is_main_process():
+            newest = f"latest-{step:010}"
+            # The best first, so that the latest never names one that is not on disk.
+            items = self._take_unwritten() | {newest: (_snapshot(state), record)}
+            self._write = self._thread.submit(
+                self._replace, items, {newest, *map(_best_name, kept)}
+            )
+
+    def save_best(self) -> None:
+        """Writes the held weights alone, for a run that cannot go on."""
+        self.wait()
+        self._write_all(self._take_unwritten())
+
+    def _take_unwritten(self) -> dict[str, tuple[Any, Mapping[str, Any]]]:
+        held, self._unwritten = self._unwritten, {}
+        return {_best_name(epoch): (weights, {}) for epoch, weights in held.items()}
+
+    def wait(self) -> None:
+        write, self._write = self._write, None
+        if write:
+            write.result()
+
+    def _write_all(self, items: dict[str, Any]) -> None:
+        try:
+            for name, (tree, record) in items.items():
+                arrays = dict(zip(_names(tree), jax.device_get(jax.tree.leaves(tree)), strict=True))
+                metadata = {**record, _CHECKSUM: _checksum(arrays, record)}
+                with _quietly(), _checkpointer() as checkpointer:
+                    checkpointer.save(
+                        self._folder / name, arrays, force=True, custom_metadata=metadata
+                    )
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            for partial in self._folder.glob("*.orbax-checkpoint-tmp*"):
+                shutil.rmtree(partial, ignore_errors=True)
+            raise UserError(
+                f"Cannot write a checkpoint in {self._folder}: {first_line(error)[:200]}\n"
+                "Make room there; the same command then resumes from the last one."
+            ) from error
+
+    def _replace(self, items: dict[str, Any], keep: set[str]) -> None:
+        self._write_all(items)
+        for path in self._folder.glob("*"):
+            if path.name.startswith(("best-", "latest-")) and path.name not in keep:
+                shutil.rmtree(path)
+        self._last_seconds = time.monotonic() - self._last_start
+
+
+def _best_name(epoch: int) -> str:
+    return f"best-{epoch:05}"
+
+
+def _snapshot(tree: Any) -> Any:
+    """A copy on one device, which outlives the next step's reuse of the original's memory."""
+    return _copy(jax.tree.map(lambda array: array.addressable_data(0), tree))
+
+
+@jax.jit
+def _copy(tree: Any) -> Any:
+    return jax.tree.map(jnp.copy, tree)
+
+
+def _names(tree: Any) -> list[str]:
+    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
+    return [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> int:
+    as_stored = json.loads(json.dumps(record))  # Keys become strings, which sort differently.
+    crc = zlib.crc32(json.dumps([sorted(arrays), as_stored], sort_keys=True).encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, crc)
+    return crc
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax logs a traceback for each error that it goes on to raise."""
+
+    def is_others(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logging.getLogger("absl").addFilter(is_others)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_others)
+
+
+@functools.cache
+def _ignore_abandoned_reads() -> None:
+    """When one read fails, Orbax closes its event loop, and each later one prints a traceback."""
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=jax.process_index(),
+        active_processes={jax.process_index()},
+        barrier_sync_key_prefix=str(jax.process_index()),
+    )
+    # Weights hardly compress, and trying takes most of a write's time.
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        # Orbax's own reader takes a damaged file for an empty record.
+        record = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
+        with _quietly(), _checkpointer() as checkpointer:
+            arrays = checkpointer.restore(path)
+        stored = record.pop(_CHECKSUM, None)  # Older checkpoints have none.
+        if stored is not None and stored != _checksum(arrays, record):
+            raise ValueError("its checksum does not match")
+        return arrays, record
+    except Exception as error:  # Orbax and TensorStore have no error type in common.
+        _ignore_abandoned_reads()
+        raise UserError(
+            f"The checkpoint {path} is missing or damaged; restore it from a copy. An unfinished "
+            f"run starts anew if you delete {path.parent}. "
+            f"({str(error)[:200]})"
+        ) from error
+
+
+def _read(path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
+    arrays, record = _restore(path)
+    shapes, structure = jax.tree.flatten(template)
+    expected = {name: leaf.shape for name, leaf in zip(_names(template), shapes, strict=True)}
+    found = {name: np.shape(array) for name, array in arrays.items()}
+    if differing := sorted({name for name, _ in expected.items() ^ found.items()}):
+        raise UserError(
+            f"The checkpoint {path} does not fit the model, first at {differing[0]}. "
+            "If the model is your own, pass the config file as it was when it was trained."
+        )
+    return jax.tree.unflatten(structure, [arrays[name] for name in expected]), record

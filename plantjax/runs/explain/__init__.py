@@ -1,0 +1,1 @@
+"""Activation maps, and the pictures that `explain` draws from them."""

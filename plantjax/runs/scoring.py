@@ -1,0 +1,136 @@
+"""Scores a model on labelled photos."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from plantjax.core import intervals
+from plantjax.core.errors import Diverged, UserError
+from plantjax.core.intervals import Score
+from plantjax.core.naming import naturally_sorted
+from plantjax.data.dataset import Dataset
+from plantjax.data.images import decode
+from plantjax.data.index import AS_GIVEN, Sample
+from plantjax.data.splits import connected_components, leaks
+from plantjax.runs.inference import ModelOutputs
+from plantjax.tasks import metrics, scored_image
+from plantjax.tasks.metrics import Metrics, Rows
+from plantjax.tasks.scored_image import ScoredImage
+from plantjax.tasks.task import Task
+
+
+class Model(Protocol):
+    """An `Inference`, or an exported model."""
+
+    task: Task
+
+    def outputs(self, photos: Sequence[decode.Source], split: str) -> ModelOutputs: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitScore:
+    task: Task
+    samples: Sequence[Sample]
+    images: Sequence[ScoredImage]  # One for each sample.
+
+    @property
+    def metrics(self) -> Metrics:
+        return metrics.compute(self.task, scored_image.total(self.images))
+
+    @property
+    def leaks(self) -> bool:
+        return any(sample.leak for sample in self.samples)
+
+    @property
+    def headline(self) -> "SplitScore":
+        """Without the photos that leak, unless too few others are left."""
+        return self._only(leaks.headline(self.samples))
+
+    @property
+    def reported_metrics(self) -> Metrics:
+        """The headline's. If those leak, their names say so."""
+        headline = self.headline
+        return {name + AS_GIVEN * headline.leaks: v for name, v in headline.metrics.items()}
+
+    def by_subset(self) -> dict[str, Metrics]:
+        """With each subset's number of `images`. Empty unless there are several subsets."""
+        subsets: dict[str, list[ScoredImage]] = {}
+        for sample, image in zip(self.samples, self.images, strict=True):
+            subsets.setdefault(sample.subset or "other", []).append(image)
+        return {
+            name: {"images": len(subsets[name])}
+            | metrics.compute(self.task, scored_image.total(subsets[name]))
+            for name in naturally_sorted(subsets)
+            if len(subsets) > 1
+        }
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Those of predictions.csv."""
+        for sample, image in zip(self.samples, self.images, strict=True):
+            yield {"file": sample.file, "split": sample.split, "truth": sample.target, **image.row}
+
+    def decoded_again(self) -> "SplitScore":
+        """With the rows that the task gives once it has been calibrated."""
+        images = []
+        for image in self.images:
+            prediction = self.task.decode(image.output, (0, 0))
+            row = {name: prediction.get(name, cell) for name, cell in image.row.items()}
+            images.append(dataclasses.replace(image, row=row))
+        return dataclasses.replace(self, images=images)
+
+    def intervals(self) -> dict[str, tuple[float, float] | None]:
+        """95% confidence intervals by metric, from a jackknife over groups."""
+        groups = connected_components.numbered([sample.links for sample in self.samples])
+        return {
+            name: intervals.mean([score], metrics.range_of(self.task, name)).interval
+            for name, score in jackknife(self.task, list(self.rows()), groups).items()
+        }
+
+    def remarks(self) -> dict[str, int]:
+        return {name: sum(i.remarks[name] for i in self.images) for name in self.images[0].remarks}
+
+    def _only(self, samples: Sequence[Sample]) -> "SplitScore":
+        by_file = {s.file: image for s, image in zip(self.samples, self.images, strict=True)}
+        return SplitScore(self.task, samples, [by_file[sample.file] for sample in samples])
+
+
+def score(model: Model, data: Dataset, samples: Sequence[Sample], split: str) -> SplitScore:
+    task, labelled = model.task, data.labelled(samples, model.task.classes)
+    targets = data.target.read(labelled)
+    outputs = model.outputs([photo.path for photo in labelled.photos], split)
+    images = []
+    for photo, found, target in zip(labelled.photos, outputs, targets, strict=True):
+        if isinstance(found, UserError):
+            raise UserError(f"Cannot score {photo.path}: {found}")
+        if not np.isfinite(found.output).all():
+            raise Diverged(
+                f"The model's output for {photo.path} is not finite. Start a new run with a lower "
+                "optim.learning_rate."
+            )
+        images.append(task.score(found.output, target, photo.size))
+    return SplitScore(task, samples, images)
+
+
+def jackknife(task: Task, rows: Rows, groups: np.ndarray) -> dict[str, Score]:
+    """By metric, from rows of predictions.csv and their groups: int [N]."""
+    return intervals.scores(
+        metrics.row_sums(task, rows), groups, lambda sums: metrics.compute_arrays(task, sums)
+    )
+
+
+def results(by_split: Mapping[str, SplitScore]) -> dict[str, Any]:
+    """The scores as result.json holds them."""
+    scores = {}
+    for name, split in by_split.items():
+        if not (headline := split.headline).leaks:
+            scores[name] = headline
+        if split.leaks:
+            scores[name + AS_GIVEN] = split
+    return {name: split.metrics for name, split in scores.items()} | {
+        "images": {name: len(split.samples) for name, split in scores.items()},
+        "intervals": {name: split.intervals() for name, split in scores.items()},
+        "subsets": {name: split.by_subset() for name, split in scores.items()},
+        "remarks": {name: split.remarks() for name, split in scores.items()},
+    }

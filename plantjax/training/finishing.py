@@ -1,0 +1,103 @@
+"""The end of a run: score its best epoch, and write its predictions, report and result."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from plantjax.core import console, csv_files, devices, storage
+from plantjax.core.devices import Devices
+from plantjax.core.errors import Diverged
+from plantjax.data.dataset import Dataset
+from plantjax.data.index import AS_GIVEN
+from plantjax.runs import results, scoring
+from plantjax.runs.folder import RunFolder
+from plantjax.runs.inference import Inference
+from plantjax.runs.manifest import Manifest
+from plantjax.runs.report import page
+from plantjax.tasks.capabilities import Calibrated
+from plantjax.training import manifests
+from plantjax.training.history import History
+from plantjax.training.input_arrays import InputArrays
+from plantjax.training.plan import Plan
+
+
+def finish(
+    plan: Plan, manifest: Manifest, data: Dataset, folder: RunFolder, history: History
+) -> None:
+    (best_epoch,), kernels = history.best_epochs(1), plan.network.kernels
+    with history.stopwatch.timing("score"):
+        inference = Inference(folder, plan.devices, kernels, manifest, best_epoch)
+        scores = {
+            name: scoring.score(inference, data, samples, name)
+            for name in data.split_names
+            if name != "train" and (samples := data.samples_in(name))
+        }
+    if not devices.is_main_process():
+        return
+    task, temperature = inference.task, 1.0
+    if isinstance(task, Calibrated):
+        task.temperature = temperature = task.fit_temperature(scores["val"].headline.images)
+        scores = {name: split.decoded_again() for name, split in scores.items()}
+    rows = [row for split in scores.values() for row in split.rows()]
+    csv_files.write_records(folder.predictions, list(rows[0]), rows)
+    if jax.process_count() > 1:  # The others have left, so the report's maps are drawn here alone.
+        inference = Inference(folder, Devices.first_local(), kernels, manifest, best_epoch)
+    memory = jax.local_devices()[0].memory_stats() or {}
+    result = {
+        "val": {},
+        "test": {},
+        **scoring.results(scores),
+        "best_epoch": best_epoch,
+        "validation_leaks": history.validation_leaks,
+        "epochs": len(history.epochs),
+        "stopped_early": len(history.epochs) < plan.epochs,
+        "temperature": temperature,
+        "model_signature": inference.model.signature(),
+        "images_per_second": round(history.images_per_second(), 2),
+        "parameters": plan.network.parameter_count(),
+        "devices": manifests.devices(plan),
+        "peak_device_bytes": memory.get("peak_bytes_in_use"),
+        "data_root": str(data.index.root),
+        "generated_data": data.index.generated,
+    }
+    training = page.TrainingSummary(
+        history.epochs,
+        history.shown_metrics,
+        f"{plan.devices}, {plan.precision}",
+        plan.augmenter.is_on,
+        InputArrays(plan, data).examples(),
+    )
+    page.write(folder, inference, data, scores, result, training)
+    storage.write_json(folder.result, result | {"seconds": history.stopwatch.read()})
+
+
+def record_divergence(folder: RunFolder, data: Dataset, history: History, error: Diverged) -> None:
+    """In place of a result, so that the run can still predict with its best epoch so far."""
+    best = next(iter(history.best_epochs(1)), 0)
+    outcome = {
+        "best_epoch": best,
+        "val" + AS_GIVEN * history.validation_leaks: history.epochs[best - 1]["val"]
+        if best
+        else {},
+        "message": str(error),
+        "data_root": str(data.index.root),
+    }
+    if devices.is_main_process():
+        storage.write_json(folder.diverged, outcome)
+
+
+def announce(folder: RunFolder) -> dict[str, Any]:
+    """Prints a finished run's result, and returns it."""
+    result = folder.read_result()
+    if result.get("stopped_early"):
+        console.say("Stopped early: validation no longer improved.")
+    leaking = " (leaking)" * result["validation_leaks"]
+    console.say(f"Best epoch by validation{leaking}: {result['best_epoch']} of {result['epochs']}")
+    results.say_scores(result, " (generated images)" if result["generated_data"] else "")
+    console.say(
+        f"{result['images_per_second']:,.1f} images/s in training, "
+        f"{console.duration(result['seconds']['total'])} in all"
+    )
+    console.say(f"Report: {Path(folder.name, folder.report.name)}")
+    return result

@@ -1,0 +1,99 @@
+"""A run's training and validation arrays, each with a row per photo."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from PIL import Image
+
+from plantjax.core.devices import Devices
+from plantjax.core.errors import UserError
+from plantjax.data.dataset import Dataset
+from plantjax.data.images import cache
+from plantjax.data.images.photos import Photo
+from plantjax.data.index import Sample
+from plantjax.data.masks import drawing
+from plantjax.runs.inference import Inference
+from plantjax.training import feed, step
+from plantjax.training.feature_cache import FeatureCache
+from plantjax.training.plan import Plan
+
+_EXAMPLES = 24
+
+
+class InputArrays:
+    def __init__(self, plan: Plan, data: Dataset) -> None:
+        self._plan, self._data = plan, data
+
+    def for_steps(self) -> dict[str, cache.Arrays]:
+        """By split."""
+        plan, data = self._plan, self._data
+        if not plan.trains_on_features:
+            return {split: self.pixels(split) for split in ("train", "val")}
+        size, arrays = (plan.config.data.image_size,) * 2, {}
+        for split, inputs in FeatureCache(plan).of_splits(data).items():
+            labelled = data.labelled(data.array_samples(split), plan.task.classes)
+            targets = data.target.training_array(labelled, size, [size] * len(inputs))
+            arrays[split] = {"inputs": inputs, "targets": targets}
+        return arrays
+
+    def pixels(self, split: str) -> cache.Arrays:
+        """`images` and `targets`, with `extents` for augmenting, and any segmenter's `priors`."""
+        plan, data = self._plan, self._data
+        labelled = data.labelled(data.array_samples(split), plan.task.classes)
+        photos, is_augmented = labelled.photos, split == "train" and plan.augmenter.is_on
+        # Training comes first, so that a disk too small for all is found before any decoding.
+        room = plan.decoded_bytes if split == "train" else 0
+        if is_augmented and plan.canvas:
+            arrays = cache.whole_photos(photos, plan.canvas, room)
+        else:
+            arrays = cache.centre_views(photos, plan.augmenter.preprocessing, room)
+        shape = arrays["images"].shape[1:3]
+        extents = arrays.get("extents", np.full((len(photos), 2), shape, np.int32))
+        sizes = list(map(tuple, extents.tolist()))
+        if is_augmented:
+            arrays["extents"] = extents
+        if plan.initial.segmenter:
+            arrays["priors"] = self._priors(photos, shape, sizes)
+        return arrays | {"targets": data.target.training_array(labelled, shape, sizes)}
+
+    def examples(self) -> list[tuple[Sample, list[Image.Image]]]:
+        """Training photos as the model sees them, each with any drawing of its target or prior."""
+        plan, samples = self._plan, self._data.array_samples("train")
+        rows = plan.train_rows[np.linspace(0, len(plan.train_rows) - 1, _EXAMPLES, dtype=int)]
+        batch = feed.gather(self.pixels("train"), {"rows": rows, "positions": np.arange(len(rows))})
+        batch = jax.jit(
+            functools.partial(step.model_inputs, plan.augmenter, plan.target),
+            compiler_options=dict(plan.network.kernels.compiler_options),
+        )(batch, 0, 0)
+        preprocessing, batch, examples = plan.augmenter.preprocessing, jax.device_get(batch), []
+        for row, inputs, target in zip(rows, batch["inputs"], batch["targets"], strict=True):
+            rgb = inputs[..., :3] * np.array(preprocessing.std) + np.array(preprocessing.mean)
+            view = Image.fromarray((255 * rgb.clip(0, 1)).round().astype(np.uint8))
+            drawn = plan.target.draw(view, target)
+            if not drawn and plan.initial.segmenter:
+                drawn = drawing.overlay(view, inputs[..., 3].astype(np.uint8))
+            examples.append((samples[row], [view, drawn] if drawn else [view]))
+        return examples
+
+    def _priors(
+        self, photos: Sequence[Photo], shape: tuple[int, ...], sizes: Sequence[tuple[int, int]]
+    ) -> np.ndarray:
+        """The segmenter's masks: uint8 [N, H, W]."""
+
+        def fill(masks: np.ndarray) -> None:
+            outputs = self._segmenter.outputs([photo.path for photo in photos])
+            for row, (photo, size, found) in enumerate(zip(photos, sizes, outputs, strict=True)):
+                if isinstance(found, UserError):
+                    raise UserError(f"Cannot segment {photo.path}: {found}")
+                masks[row, : size[0], : size[1]] = self._segmenter.mask(found.output, size)
+
+        key = self._plan.initial.segmenter_record, sizes
+        return cache.array(photos, shape, np.uint8, key, fill)
+
+    @functools.cached_property
+    def _segmenter(self) -> Inference:
+        plan = self._plan
+        assert plan.initial.segmenter
+        return Inference(plan.initial.segmenter, Devices.first_local(), plan.network.kernels)

@@ -1,0 +1,168 @@
+"""The training and validation steps, each one compiled program over the mesh."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from plantjax.augment import Augmenter
+from plantjax.augment.preprocessing import with_priors
+from plantjax.augment.resampling import resample_mask
+from plantjax.core.devices import Devices
+from plantjax.core.errors import UserError
+from plantjax.data.targets import Target
+from plantjax.models.kernels import CPU_KERNELS
+from plantjax.models.network import Network, Weights
+from plantjax.tasks import metrics
+from plantjax.tasks.losses import Loss
+from plantjax.tasks.metrics import Sums
+from plantjax.tasks.task import Task
+from plantjax.training.feed import Batch, gather
+from plantjax.training.optim import Schedule
+
+_INIT, _AUGMENT, _DROPOUT = range(3)  # Independent random streams of one seed.
+
+
+class State(NamedTuple):
+    step: jax.Array
+    weights: Weights
+    optimizer: optax.OptState
+    sums: Sums  # Over the epoch so far.
+
+
+class Hyperparameters(NamedTuple):
+    """Passed as values, so that runs which differ only in these share one compiled program."""
+
+    seed: Any  # uint32 []
+    learning_rate: Any  # float32 []
+    weight_decay: Any  # float32 []
+
+
+def _key(seed: jax.Array, stream: int, step: jax.Array | int) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), step)
+
+
+def model_inputs(
+    augmenter: Augmenter, target: Target, batch: Batch, seed: jax.Array, step: jax.Array
+) -> Batch:
+    """A training batch as `inputs` and `targets`, alike on the host and in the step."""
+    if "extents" not in batch:
+        return {"inputs": _unaugmented(augmenter, batch), "targets": batch["targets"]}
+    key, size = _key(seed, _AUGMENT, step), augmenter.preprocessing.image_size
+    inputs, windows = augmenter(key, batch["positions"], batch["images"], batch["extents"])
+    if "priors" in batch:
+        priors = jax.vmap(functools.partial(resample_mask, size=size))(batch["priors"], windows)
+        inputs = with_priors(inputs, priors)
+    targets = jax.vmap(functools.partial(target.transform, size=size))(batch["targets"], windows)
+    return {"inputs": inputs, "targets": targets}
+
+
+def _unaugmented(augmenter: Augmenter, batch: Batch) -> jax.Array:
+    """From views at the model's size, or from what is ready: features, or the host's work."""
+    if "inputs" in batch:
+        return batch["inputs"]
+    return with_priors(augmenter.preprocessing.normalise(batch["images"]), batch.get("priors"))
+
+
+def host_augmentation(
+    augmenter: Augmenter, target: Target, seed: int
+) -> Callable[[int, Batch], Batch]:
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise UserError("data.augment_on=host needs the CPU: add cpu to JAX_PLATFORMS.") from error
+    augment = jax.jit(
+        functools.partial(model_inputs, augmenter, target),
+        compiler_options=dict(CPU_KERNELS.compiler_options),
+    )
+    return lambda step, batch: augment(
+        *jax.device_put((batch, np.uint32(seed), np.int32(step)), cpu)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """Pure functions. Resident data is an argument of each: captured, it would be compiled in."""
+
+    network: Network
+    task: Task
+    target: Target
+    loss: Loss
+    augmenter: Augmenter
+    optimizer: Callable[[jax.Array, jax.Array], optax.GradientTransformation]
+    schedule: Schedule
+    devices: Devices
+
+    def init(
+        self, hyperparameters: Hyperparameters, pretrained: Mapping[str, jax.Array], example: Batch
+    ) -> State:
+        """`example` is a validation batch, from which the sums take their shapes."""
+        weights = self.network.init(_key(hyperparameters.seed, _INIT, 0)).replaced(pretrained)
+        optimizer = self.optimizer(hyperparameters.learning_rate, hyperparameters.weight_decay)
+        sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, example))
+        step = jnp.zeros((), jnp.int32)
+        return State(step, weights, optimizer.init(self.network.trained(weights)), sums)
+
+    def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
+        """What the model is trained on at `step`."""
+        return model_inputs(self.augmenter, self.target, self._gather(resident, batch), seed, step)
+
+    def train(
+        self, state: State, hyperparameters: Hyperparameters, resident: Batch, batch: Batch
+    ) -> tuple[State, jax.Array]:
+        """The next state, and the batch's mean loss."""
+        batch = self.inputs(resident, batch, hyperparameters.seed, state.step)
+
+        def objective(params: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Weights, Sums]]:
+            outputs, weights = self.network.train(
+                state.weights.replaced(params),
+                batch["inputs"],
+                _key(hyperparameters.seed, _DROPOUT, state.step),
+            )
+            sums = metrics.batch_sums(self.task, outputs, batch["targets"], jnp.ones(len(outputs)))
+            return self.loss(outputs, batch["targets"]).mean(), (weights, sums)
+
+        params = self.network.trained(state.weights)  # So no gradient enters a frozen layer.
+        (loss, (weights, sums)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+        rate = hyperparameters.learning_rate * self.schedule(state.step)
+        updates, optimizer = self.optimizer(rate, hyperparameters.weight_decay).update(
+            gradients, state.optimizer, params
+        )
+        weights = weights.replaced(optax.apply_updates(params, updates))
+        return State(
+            state.step + 1, weights, optimizer, jax.tree.map(jnp.add, state.sums, sums)
+        ), loss
+
+    def validate(self, sums: Sums, weights: Weights, resident: Batch, batch: Batch) -> Sums:
+        return jax.tree.map(jnp.add, sums, self._score(weights, self._gather(resident, batch)))
+
+    def _score(self, weights: Weights, batch: Batch) -> Sums:
+        outputs = self.network.infer(weights, _unaugmented(self.augmenter, batch))
+        check_outputs(self.task, outputs.shape[1:], self.augmenter.preprocessing.image_size)
+        return metrics.batch_sums(self.task, outputs, batch["targets"], batch["weight"])
+
+    def _gather(self, resident: Batch, batch: Batch) -> Batch:
+        return jax.lax.with_sharding_constraint(gather(resident, batch), self.devices.sharded)
+
+
+def check_outputs(task: Task, shape: tuple[int, ...], image_size: int) -> None:
+    """`shape` is that of the model's output for one photo."""
+    if shape == (needed := task.output_shape(image_size)):
+        return
+    if len(shape) < len(needed):
+        raise UserError(
+            "This task needs an output for each pixel. Set model.name to unet, unet_resnet18 or "
+            "segnet."
+        )
+    if shape[:2] == (image_size, image_size) and len(needed) == 1:
+        raise UserError(
+            "The model gives an output per pixel. Set task=segment, or change model.name."
+        )
+    raise UserError(
+        f"For each photo the model returns {list(shape)}, but the task needs {list(needed)}."
+    )

@@ -1,0 +1,133 @@
+"""Puts a plan's data and steps on the devices, and compiles the steps."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from plantjax.data.images import cache
+from plantjax.tasks.metrics import Sums
+from plantjax.training import optim, step
+from plantjax.training.batch_order import InOrder, Shuffled
+from plantjax.training.feed import Feed
+from plantjax.training.plan import Plan
+from plantjax.training.step import Hyperparameters, State, Steps
+
+
+class Trainer:
+    def __init__(self, plan: Plan, arrays: dict[str, cache.Arrays]) -> None:
+        config, devices, settings = plan.config, plan.devices, plan.config.optim
+        self.plan = plan
+        on_host = plan.augmenter.is_on and plan.augment_on == "host"
+        augment = on_host and step.host_augmentation(plan.augmenter, plan.target, config.seed)
+        self.train_feed = Feed(
+            arrays["train"],
+            Shuffled(len(plan.train_rows), config.train.batch_size, config.seed),
+            devices,
+            resident=plan.resident,
+            among=plan.train_rows,
+            on_host=augment or None,
+        )
+        self.val_feed = Feed(
+            arrays["val"],
+            InOrder(len(arrays["val"]["targets"]), config.train.batch_size),
+            devices,
+            resident=plan.resident,
+        )
+        self.steps = Steps(
+            plan.network.top() if plan.trains_on_features else plan.network,
+            plan.task,
+            plan.target,
+            plan.loss,
+            plan.augmenter,
+            functools.partial(
+                optim.optimizer,
+                name=settings.name,
+                momentum=settings.momentum,
+                nesterov=settings.nesterov,
+            ),
+            optim.Schedule(
+                settings.schedule,
+                self.train_feed.order.steps,
+                plan.epochs,
+                settings.warmup_epochs,
+                settings.decay_epochs,
+                settings.decay_factor,
+                first_step=self.train_feed.order.steps * config.train.solve_head,
+            ),
+            devices,
+        )
+        self.hyperparameters = devices.replicate(
+            Hyperparameters(
+                np.uint32(config.seed),
+                np.float32(settings.learning_rate),
+                np.float32(settings.weight_decay),
+            )
+        )
+        example = {name: rows[:1] for name, rows in arrays["val"].items()} | {"weight": np.ones(1)}
+        init = functools.partial(self.steps.init, example=example)
+        self._init = self.jit(init, donate=False).trace(
+            self.hyperparameters, self._placed(dict(plan.pretrained))
+        )
+        self.template: State = self._placed(self._init.out_info)
+
+    def _placed(self, tree: Any) -> Any:
+        sharding = self.plan.devices.replicated
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree
+        )
+
+    def trace_train(self) -> Any:
+        feed = self.train_feed
+        return self.jit(self.steps.train).trace(
+            self.template, self.hyperparameters, feed.resident, feed.load(0)
+        )
+
+    def trace_validate(self) -> Any:
+        feed, state = self.val_feed, self.template
+        return self.jit(self.steps.validate).trace(
+            state.sums, state.weights, feed.resident, feed.load(0)
+        )
+
+    def initial_state(self) -> State:
+        pretrained = self.plan.devices.replicate(dict(self.plan.pretrained))
+        return self._init.lower().compile()(self.hyperparameters, pretrained)
+
+    def set_learning_rate(self, rate: float) -> None:
+        """The full rate, which the schedule scales."""
+        self.hyperparameters = self.hyperparameters._replace(
+            learning_rate=self.plan.devices.replicate(np.float32(rate))
+        )
+
+    def compile(self, saved: State | None) -> State:
+        """Compiles each step, once and for all, and returns the saved state or a new one."""
+        traces = (self.trace_train, self.trace_validate) if self.plan.takes_steps else ()
+        # XLA releases the GIL, so one program compiles while the next is traced.
+        with ThreadPoolExecutor() as pool:
+            programs = [pool.submit(trace().lower().compile) for trace in traces]
+            state = self.initial_state() if saved is None else self.plan.devices.replicate(saved)
+        if programs:
+            self._train, self._validate = (program.result() for program in programs)
+        return jax.block_until_ready(state)
+
+    def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:
+        """One step. It consumes `state`."""
+        return self._train(state, self.hyperparameters, self.train_feed.resident, batch)
+
+    def validate(self, state: State) -> Sums:
+        sums, feed = self.zero_sums(), self.val_feed
+        with feed.batches(range(feed.order.steps)) as batches:
+            for batch in batches:
+                sums = self._validate(sums, state.weights, feed.resident, batch)
+        return jax.device_get(sums)
+
+    def zero_sums(self) -> Sums:
+        zeros = jax.tree.map(lambda total: np.zeros(total.shape, total.dtype), self.template.sums)
+        return self.plan.devices.replicate(zeros)
+
+    def jit(self, function: Any, *, donate: bool = True) -> Any:
+        return self.plan.devices.jit(
+            function, self.plan.network.kernels.compiler_options, donate=donate
+        )

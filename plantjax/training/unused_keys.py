@@ -1,0 +1,123 @@
+"""Which config keys have no effect on a run, given its other keys and its data."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from plantjax.augment import AUGMENTATIONS, CLAMP
+from plantjax.config import values
+from plantjax.config.schema import Config
+from plantjax.data.index import Sample
+from plantjax.data.targets import Format
+from plantjax.runs.manifest import Manifest
+from plantjax.tasks import TASKS
+from plantjax.tasks.capabilities import Segmenter
+
+_FOR_STEPS = (
+    *("seed", "optim.", "augment.", "data.augment_on", "data.placement", "model.dropout"),
+    *("model.freeze", "model.keep_statistics", "train.batch_size", "train.label_smoothing"),
+    *("train.select_by", "train.watch", "train.patience_epochs"),
+)
+# These bear on the model only through the epochs, the rate's drops, the precision and the split.
+_INDIRECT = {
+    *("train.epochs", "train.effort", "train.least_steps", "optim.decay_epochs", "train.precision"),
+    *("data.groups", "data.find_copies", "data.split_seed", "data.val_fraction"),
+    *("data.test_fraction", "data.val_per_class", "data.test_per_class"),
+    *("train.keep_best", "train.checkpoint_seconds", "train.tensorboard"),
+}
+_Reason = tuple[str | tuple[str, ...], str]  # The starts of some keys, and why they have no effect.
+
+
+@dataclasses.dataclass(frozen=True)
+class EffectiveConfig:
+    """What a config comes to. Runs with the same `values` are the same run."""
+
+    values: dict[str, Any]  # Keys by dotted name, and what the indirect ones lead to.
+    unused: dict[str, str]  # Each other key, with the reason.
+
+
+def takes_steps(config: Config, epochs: int) -> bool:
+    return epochs > config.train.solve_head
+
+
+def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> EffectiveConfig:
+    flat, unused = values.flat(manifest.config), dict[str, str]()
+    reasons = (
+        *_in_training(manifest.config, epochs),
+        *_in_optimizer(manifest.config, epochs),
+        *_in_data(manifest, samples),
+    )
+    for starts, reason in reasons:
+        unused = {key: reason for key in flat if key.startswith(starts)} | unused
+    split = sorted((sample.file, sample.split, sample.leak) for sample in samples)
+    outcomes = {
+        "epochs": epochs,
+        "drops": list(_drops(manifest.config, epochs)),
+        "precision": manifest.devices["precision"],
+        "split": hashlib.sha256(ascii(split).encode()).hexdigest(),
+    }
+    used = {key: flat[key] for key in flat.keys() - unused.keys() - _INDIRECT}
+    return EffectiveConfig(used | outcomes, unused)
+
+
+def _drops(config: Config, epochs: int) -> range:
+    """The epochs after which the schedule `step` lowers the rate."""
+    is_on = config.optim.schedule == "step" and takes_steps(config, epochs)
+    every = (is_on and config.optim.decay_epochs) or epochs
+    return range(every, epochs, every)
+
+
+def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:
+    train = config.train
+    if not takes_steps(config, epochs):
+        reason = (
+            "the run only solves for a head in closed form, and takes no gradient step "
+            "(with train.epochs=2 or more it would fine-tune)"
+        )
+        yield _FOR_STEPS, reason
+    if not issubclass(TASKS[config.task], Segmenter):
+        yield "train.mask_loss", "it is for segmenters"
+    elif train.mask_loss == "dice":
+        yield ("train.label_smoothing", "train.class_weighting"), "train.mask_loss is dice"
+    if config.optim.schedule != "plateau" and not train.patience_epochs:
+        yield "train.watch", "neither early stopping nor optim.schedule=plateau is on"
+    if config.model.pretrained:
+        yield "model.normalisation", "pretrained weights bring their own"
+    if not any(config.augment.get(n) for n, own in AUGMENTATIONS.items() if own.stage == "colour"):
+        yield f"augment.{CLAMP}", "no colour is changed"
+
+
+def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
+    optim, schedule = config.optim, f"optim.schedule is {config.optim.schedule}"
+    if optim.name != "sgd" or not optim.momentum:
+        yield "optim.nesterov", "it is for SGD with momentum"
+    if optim.schedule != "plateau":
+        yield ("optim.plateau_epochs", "optim.least_learning_rate"), schedule
+    if optim.schedule != "step":
+        yield "optim.decay_epochs", schedule
+    if optim.schedule not in ("step", "plateau"):
+        yield "optim.decay_factor", schedule
+    if optim.schedule == "step" and not _drops(config, epochs):
+        reason = f"the rate does not drop within the run's {epochs} epochs"
+        yield ("optim.decay_factor", *["optim.decay_epochs"] * bool(optim.decay_epochs)), reason
+
+
+def _in_data(manifest: Manifest, samples: Sequence[Sample]) -> Iterator[_Reason]:
+    config, data = manifest.config, manifest.config.data
+    if (fit := manifest.preprocessing.fit) != "crop":
+        yield "data.view_fraction", f"data.fit is {fit}"
+    reads_masks = Format.MASK in TASKS[config.task].target_type.formats
+    if not reads_masks and not config.model.segmenter:
+        yield "data.mask_", "the run reads no masks"
+    if manifest.data.get("table") == "" and not reads_masks:
+        yield ("data.file_column", "data.target_column", "data.split_column"), "there is no table"
+    given = {sample.split for sample in samples if sample.split == sample.given_split}
+    for split in ("val", "test"):
+        if split in given:
+            yield f"data.{split}_per_class", f"the data has its own {split} split"
+            yield f"data.{split}_fraction", f"the data has its own {split} split"
+        elif getattr(data, f"{split}_per_class"):
+            yield f"data.{split}_fraction", f"data.{split}_per_class is set"
+    if given >= {"val", "test"} and not data.folds:
+        yield "data.split_seed", "the data has its own splits"

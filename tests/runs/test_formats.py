@@ -1,0 +1,105 @@
+"""Run folders of format 1, which every later version must open and predict the same from.
+
+They were trained on generated images, and are complete but for report.html. Never write them anew.
+"""
+
+import pickle
+import shutil
+
+import pytest
+from PIL import Image
+from support import FORMAT_1, contents, read_json, refusal, run_cli
+
+import plantjax
+from plantjax.core import storage
+from plantjax.runs import checkpoints, migrations
+
+EXPECTED = read_json(FORMAT_1 / "expected.json")
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_run_of_the_first_format_predicts_the_same(name):
+    before, run = contents(FORMAT_1), plantjax.load(FORMAT_1 / name)
+    for row, expected in zip(run.predict(FORMAT_1 / "photos"), EXPECTED[name], strict=True):
+        for key, value in expected.items():
+            assert row[key] == (value if key == "label" else pytest.approx(value, rel=1e-3))
+    assert checkpoints.read_weights(checkpoints.latest(run.folder.checkpoints))
+    assert contents(FORMAT_1) == before
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_its_scores_can_be_compared(name, tmp_path, capsys):
+    run_cli("compare", FORMAT_1 / name, shutil.copytree(FORMAT_1 / name, tmp_path / "copy"))
+    score = next(iter(read_json(FORMAT_1 / name / "result.json")["val"].values()))
+    assert f"{score:.4f}" in capsys.readouterr().out
+
+
+def test_using_a_run_executes_nothing_from_it(tmp_path, monkeypatch):
+    run, mark = shutil.copytree(FORMAT_1 / "count", tmp_path / "run"), tmp_path / "ran"
+
+    class Marking:
+        def __reduce__(self):
+            return mark.touch, ()
+
+    for folder in (run, *run.glob("checkpoints/*")):
+        for name in ("config.py", "__init__.py", "sitecustomize.py"):
+            (folder / name).write_text(f"open({str(mark)!r}, 'w')")
+        (folder / "weights.pkl").write_bytes(pickle.dumps(Marking()))
+    manifest = read_json(run / "config.json")
+    manifest["config"]["model"] |= dict.fromkeys(
+        ("segmenter", "pretrained"), str(run / "config.py")
+    )
+    storage.write_json(run / "config.json", manifest)
+    monkeypatch.chdir(run)
+    assert plantjax.load(run).predict(FORMAT_1 / "photos")[0]["count"] == 12
+
+    manifest["config"]["data"]["path"] = "tfds:huggingface:someone/with_code"
+    storage.write_json(run / "config.json", manifest)
+    with pytest.raises(plantjax.UserError, match="TFDS's own"):
+        plantjax.load(run).evaluate()
+    assert not mark.exists()
+
+
+def test_an_unfinished_run_resumes_to_the_scores_that_the_first_release_gave(tmp_path, capsys):
+    """Its data has alpha, leaks, a plant column and a photo with two labels, and its typed epochs
+    were raised by train.least_steps: today a new run would treat each of those otherwise."""
+    root = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "copy")
+    split = (root / "run/split.csv").read_bytes()
+    keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
+    command = "--config", root / "config.py", *keys, "--workdir", root / "run"
+    run_cli(*command)
+    assert "Inferred" not in capsys.readouterr().out
+    result = read_json(root / "run/result.json")
+    released = migrations.result(read_json(root / "released_result.json"))
+    assert (root / "run/split.csv").read_bytes() == split
+    for key in ("epochs", "best_epoch", "validation_leaks", "images"):
+        assert result[key] == released[key]
+    for key in ("val", "val_as_given", "test", "test_as_given"):
+        assert result[key] == pytest.approx(released[key], rel=1e-3)
+    assert (result["epochs"], result["images"]["test"]) == (4, 12)
+
+    shutil.copy(root / "released_result.json", root / "run/result.json")
+    run_cli(*command)
+    assert plantjax.load(root / "run").result["test"] == released["test"]
+
+
+def test_copies_of_its_training_photos_are_found_while_those_are_in_place(
+    leaves, finished, tmp_path
+):
+    run = shutil.copytree(finished, tmp_path / "run")
+    (run / "signatures.npz").unlink()
+    storage.write_json(run / "config.json", read_json(run / "config.json") | {"format_version": 1})
+    for path in leaves.glob("*/*.jpg"):
+        (tmp_path / "again" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        with Image.open(path) as photo:
+            photo.save(tmp_path / "again" / path.parent.name / path.name, quality=70)
+    assert len(plantjax.load(run).score(tmp_path / "again").samples) == 24
+
+
+def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys):
+    root = FORMAT_1 / "unfinished"
+    shutil.copytree(root / "run", tmp_path / "unchanged/seed0")
+    storage.write_json(tmp_path / "sweep.json", {"settings": []})
+    keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
+    command = "--config", root / "config.py", *keys, "--workdir", tmp_path, "--seeds", 2
+    assert "another split or length" in refusal(capsys, command)
