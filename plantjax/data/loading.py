@@ -15,6 +15,8 @@ from plantjax.data.request import Request
 from plantjax.data.splits import groups, inferred_groups, near_duplicates, signatures
 from plantjax.data.splits.ancestry import Ancestry
 
+Loader = Callable[[Request, Ancestry, bool], Dataset]  # `load`, or a `CachingLoader`.
+
 
 def load(request: Request, ancestry: Ancestry | None = None, has_split: bool = False) -> Dataset:
     """A run that `has_split` its data already skips the search for near-duplicates."""

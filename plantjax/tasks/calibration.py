@@ -1,4 +1,4 @@
-"""Makes a classifier's confidence match how often it is right (Guo et al. 2017)."""
+"""Temperature scaling (Guo et al. 2017), so that a confidence is how often the answer is right."""
 
 import numpy as np
 import scipy.special
@@ -11,7 +11,7 @@ _BINS = 10
 
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
-    """What to divide logits [N, K] by for the least cross-entropy on targets [N]."""
+    """The divisor of the logits [N, K] that minimises the cross-entropy on the targets [N]."""
     from scipy import optimize  # Slow to import.
 
     if np.sum(logits.argmax(axis=1) != targets) < LEAST_ERRORS:

@@ -11,7 +11,7 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str | int | float]]
-    has_rates: bool = True  # Whether its floats lie from 0 to 1.
+    has_rates: bool = True  # Whether its floats are rates from 0 to 1.
 
 
 @dataclasses.dataclass(frozen=True)

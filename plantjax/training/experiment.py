@@ -1,9 +1,9 @@
-"""One run, from config to run folder: read, plan, decode, train, score, report."""
+"""One run, from its config to its run folder: load the data, plan, train, score and report."""
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,52 +12,61 @@ import jax
 from plantjax.config import build, values
 from plantjax.config.schema import Config
 from plantjax.core import console, csv_files, devices, hardware
-from plantjax.core.errors import Diverged, UserError, first_line, indented_list
+from plantjax.core.errors import Diverged, UserError, first_line
 from plantjax.core.naming import short_list
 from plantjax.data import loading
 from plantjax.data.dataset import Dataset
-from plantjax.data.request import Request
-from plantjax.data.splits import groups, inferred_groups, notes, splitting
-from plantjax.data.splits.ancestry import Ancestry
-from plantjax.runs import checkpoints
+from plantjax.data.loading import Loader
+from plantjax.data.splits import notes, splitting
 from plantjax.runs.folder import RunFolder
 from plantjax.runs.manifest import Manifest
 from plantjax.training import (
     epoch_log,
     finishing,
+    initial_weights,
     loop,
     manifests,
+    plan,
+    resuming,
     segmenter_stage,
     solved_head,
     step,
-    trainer,
     unused_keys,
 )
-from plantjax.training import initial_weights as origins
-from plantjax.training import plan as planning
 from plantjax.training.history import History, Stopwatch
 from plantjax.training.initial_weights import InitialWeights
 from plantjax.training.input_arrays import InputArrays
 from plantjax.training.plan import Plan
+from plantjax.training.trainer import Trainer
 from plantjax.training.unused_keys import EffectiveConfig
-
-Loader = Callable[[Request, Ancestry, bool], Dataset]  # Like `loading.load`.
 
 
 def run(
-    config: Config, folder: RunFolder, load: Loader = loading.load, typed: Collection[str] = ()
+    config: Config, folder: RunFolder, load: Loader = loading.load, overridden: Collection[str] = ()
 ) -> dict[str, Any]:
     """Trains in `folder`, resumes there, or returns the result that it already holds.
 
-    It says which of the keys that the user has `typed` have no effect.
+    It warns about each `overridden` key that has no effect.
     """
-    config, stored = _stored(config, folder, load)
+    epoch_log.check_installed(config.train)
+    config, stored = resuming.find(config, folder, load)
     if folder.result.exists():
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return finishing.announce(folder)
     folder.raise_if_diverged()
+    hardware.keep_freed_memory()
+    hardware.start()
+    if not stored and (segmenter := segmenter_stage.config_to_train(config)):
+        check(config, folder, load)
+        console.say(
+            f"Training the segmenter first, for {segmenter.train.epochs} epochs. "
+            "Change it with --config.segmenter.KEY=VALUE."
+        )
+        keys = [k.removeprefix("segmenter.") for k in overridden if k.startswith("segmenter.")]
+        run(segmenter, folder.segmenter(), load, keys)
+        console.say("Training the counter.")
     try:
-        _train(config, folder, stored, load, typed)
+        _train(config, folder, stored, load, overridden)
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -70,80 +79,73 @@ def run(
 
 
 def check(config: Config, folder: RunFolder, load: Loader = loading.load) -> EffectiveConfig:
-    """Raises what `run` would raise before it compiles, and writes nothing to `folder`."""
-    config, stored = _stored(config, folder, load)
-    if stored and folder.split.exists():  # It may be training, so its checkpoints are left alone.
+    """A dry run: raises what `run` would raise before it compiles, and writes nothing."""
+    epoch_log.check_installed(config.train)
+    config, stored = resuming.find(config, folder, load)
+    if stored and folder.split.exists():  # It may be training, so its checkpoints are not read.
         if not folder.result.exists():
-            _read_data(config, folder, folder.read_ancestry(stored), stored, load)
+            resuming.load_data(config, folder, stored, folder.read_ancestry(stored), load)
         samples = folder.read_split()
         photos = sum(sample.split == "train" for sample in samples)
-        epochs, _ = planning.count_epochs(stored.config, stored.chosen, photos)
-        as_given = dataclasses.replace(stored, config=values.replaced(config, stored.chosen))
-        return unused_keys.of_run(as_given, epochs, samples)
-    first = None if stored else segmenter_stage.config_to_train(config)
-    if first:
-        check(first, folder.segmenter(), load)
-    initial = origins.read(config.model) if first else _initial_weights(config, folder, stored)
-    plan, data = _prepare(config, folder, initial, stored, load)
-    network = plan.network
+        epochs, _ = plan.count_epochs(stored.config, stored.chosen, photos)
+        current = dataclasses.replace(stored, config=values.replaced(config, stored.chosen))
+        return unused_keys.of_run(current, epochs, samples)
+    if not stored and (segmenter := segmenter_stage.config_to_train(config)):
+        check(segmenter, folder.segmenter(), load)
+        initial = initial_weights.read(config.model)
+    else:
+        initial = _initial_weights(config, folder, stored)
+    planned, data = _prepare(config, folder, initial, stored, load)
+    network = planned.network
     outputs = jax.eval_shape(network.infer, network.shapes, network.example())
-    step.check_outputs(plan.task, outputs.shape[1:], plan.config.data.image_size)
-    return unused_keys.of_run(manifests.of(plan, data), plan.epochs, data.samples)
-
-
-def _stored(config: Config, folder: RunFolder, load: Loader) -> tuple[Config, Manifest | None]:
-    """The config to go on with, and the manifest of the run in `folder` if it is that config's."""
-    epoch_log.check_installed(config.train)
-    stored = manifest_to_resume(config, folder)
-    config = stored.resumed_with(config) if stored else config
-    if stored and folder.result.exists():
-        # With its data gone or in the cache, the same command can only mean the same data.
-        where = config.data.path or config.data.table or next(iter(config.data.folders), "")
-        if os.path.exists(os.path.expanduser(where)) or config.data != stored.given_config.data:
-            _read_data(config, folder, folder.read_ancestry(stored), stored, load)
-    return config, stored
+    step.check_outputs(planned.task, outputs.shape[1:], planned.config.data.image_size)
+    return unused_keys.of_run(manifests.of(planned, data), planned.epochs, data.samples)
 
 
 def _train(
-    config: Config, folder: RunFolder, stored: Manifest | None, load: Loader, typed: Collection[str]
+    config: Config,
+    folder: RunFolder,
+    stored: Manifest | None,
+    load: Loader,
+    overridden: Collection[str],
 ) -> None:
-    hardware.keep_freed_memory()
-    hardware.start()
-    if not stored and (first := segmenter_stage.config_to_train(config)):
-        check(config, folder, load)
-        console.say(
-            f"Training the segmenter first, for {first.train.epochs} epochs. "
-            "Change it with --config.segmenter.KEY=VALUE."
-        )
-        own = [key.removeprefix("segmenter.") for key in typed if key.startswith("segmenter.")]
-        run(first, folder.segmenter(), load, own)
-        console.say("Training the counter.")
     stopwatch = Stopwatch()
     with stopwatch.timing("prepare"), devices.together():
         if stored and devices.is_main_process():
             with folder.locked():  # A live run is refused now, and not after the photos are read.
                 pass
         initial = _initial_weights(config, folder, stored)
-        plan, data = _prepare(config, folder, initial, stored, load)
-        manifest = manifests.of(plan, data)
-        _introduce(plan, manifest, data, folder, typed)
-        steps = trainer.Trainer(plan, InputArrays(plan, data).for_steps())
-    history = History(
-        plan.config, plan.task, plan.epochs, stopwatch, validation_leaks=data.validation_leaks
-    )
+        planned, data = _prepare(config, folder, initial, stored, load)
+        manifest = manifests.of(planned, data)
+        _print_plan(planned, manifest, data, overridden)
+        console.say(f"Run folder: {folder.name}")
+        trainer = Trainer(planned, InputArrays(planned, data).for_steps())
+    history = History(planned.config, planned.task, planned.epochs, stopwatch)
+    history.validation_leaks = data.validation_leaks
     with contextlib.ExitStack() as lock:
         with devices.together():
             if devices.is_main_process():
                 lock.enter_context(folder.locked())
-                _start(folder, plan, data, None if stored else manifest)
+                _write_start(folder, initial, data, None if stored else manifest)
         with devices.together():
             try:
-                loop.fit(steps, folder, history, lambda: solved_head.solve(plan, data))
+                loop.fit(trainer, folder, history, lambda: solved_head.solve(planned, data))
             except Diverged as error:
                 finishing.record_divergence(folder, data, history, error)
                 raise
         with devices.together():
-            finishing.finish(plan, stored or manifest, data, folder, history)
+            finishing.finish(planned, stored or manifest, data, folder, history)
+
+
+def _initial_weights(config: Config, folder: RunFolder, stored: Manifest | None) -> InitialWeights:
+    if stored:
+        initial = resuming.weights(config, folder, stored)
+    else:
+        initial = initial_weights.read(config.model)
+    if not (segmenter := config.model.segmenter):
+        return initial
+    is_inside = stored or segmenter_stage.config_to_train(config)
+    return initial.with_segmenter(folder.segmenter() if is_inside else RunFolder(segmenter))
 
 
 def _prepare(
@@ -153,40 +155,17 @@ def _prepare(
     stored: Manifest | None,
     load: Loader,
 ) -> tuple[Plan, Dataset]:
-    data = _read_data(config, folder, initial.ancestry, stored, load)
-    return planning.make(config, data, hardware.start(), initial, stored), data
-
-
-def manifest_to_resume(config: Config, folder: RunFolder) -> Manifest | None:
-    if folder.is_empty(except_segmenter=bool(config.model.segmenter)):
-        return None
-    stored = folder.read_manifest()
-    _refuse(
-        folder, "recipe", values.recipe_changes(stored.given_config, stored.resumed_with(config))
-    )
-    return stored
-
-
-def _initial_weights(config: Config, folder: RunFolder, stored: Manifest | None) -> InitialWeights:
-    if stored and (checkpoint := checkpoints.latest(folder.checkpoints)):
-        initial = origins.resumed(folder, stored, checkpoint)
+    if stored and (folder.split.exists() or folder.checkpoints.exists()):
+        data = resuming.load_data(config, folder, stored, initial.ancestry, load)
+        _check_outside_data(folder, config, data)
     else:
-        initial = origins.read(config.model)
-        if stored and stored.pretrained != initial.record():
-            _refuse(folder, "weights", [f"{initial.name} has changed"])
-    if not config.model.segmenter:
-        return initial
-    is_inside = stored or segmenter_stage.config_to_train(config)
-    return initial.with_segmenter(
-        folder.segmenter() if is_inside else RunFolder(config.model.segmenter)
-    )
+        data = load(build.request(config), initial.ancestry, False)
+        _check_outside_data(folder, config, data)
+        data = splitting.make_split(data, build.split_options(config))
+    return plan.make(config, data, hardware.start(), initial, stored), data
 
 
-def _read_data(
-    config: Config, folder: RunFolder, ancestry: Ancestry, stored: Manifest | None, load: Loader
-) -> Dataset:
-    begun = stored if folder.split.exists() or folder.checkpoints.exists() else None
-    data = load(begun.request(config) if begun else build.request(config), ancestry, bool(begun))
+def _check_outside_data(folder: RunFolder, config: Config, data: Dataset) -> None:
     given = os.path.expanduser(config.data.path)
     is_folder = os.path.isdir(given) and not (config.data.folders or data.index.table)
     places = [Path(given)] if is_folder else data.index.places
@@ -195,58 +174,42 @@ def _read_data(
             f"The run folder {folder.name} lies inside the data, which plantjax never writes to. "
             "Pass a --workdir elsewhere."
         )
-    if not begun:
-        return splitting.make_split(data, build.split_options(config))
-    samples = folder.read_split()
-    # Format 1 read leaf maps otherwise, and its epochs so far were judged with any leaks.
-    is_first_format = begun.format_version == 1
-    in_groups = not (is_first_format and groups.is_leaf_map(data.index.groups))
-    _refuse(folder, "data", data.changes_since(samples, in_groups=in_groups))
-    if is_first_format:  # Its split owes nothing to inferred groups.
-        kept = [note for note in data.index.notes if inferred_groups.TURN_OFF not in note]
-        data = data.with_index(dataclasses.replace(data.index, notes=kept))
-    return dataclasses.replace(data.with_samples(samples), validates_as_given=is_first_format)
 
 
-def _refuse(folder: RunFolder, what: str, changes: list[str]) -> None:
-    if changes:
-        raise UserError(
-            f"The run in {folder.name} was started with different {what}:{indented_list(changes)}\n"
-            "Undo the change to go on with that run, or pass another --workdir to start a new one."
-        )
-
-
-def _introduce(
-    plan: Plan, manifest: Manifest, data: Dataset, folder: RunFolder, typed: Collection[str]
+def _print_plan(
+    planned: Plan, manifest: Manifest, data: Dataset, overridden: Collection[str]
 ) -> None:
-    parts = ", ".join(f"{count:,} {name}" for name, count in data.counts().items())
+    splits = ", ".join(f"{count:,} {name}" for name, count in data.counts().items())
+    images = "generated images" if data.index.generated else "images"
     console.say(
-        f"{plan.devices}, {plan.precision} | {len(data.samples):,} "
-        f"{'generated ' if data.index.generated else ''}images ({parts}) | "
-        f"{plan.task.describe()}"
+        f"{planned.devices}, {planned.precision} | {len(data.samples):,} {images} ({splits}) | "
+        f"{planned.task.describe()}"
     )
-    if plan.task.classes:
-        console.say(f"Classes: {short_list(plan.task.classes)}")
-    unused = unused_keys.of_run(manifest, plan.epochs, data.samples).unused
-    idle = (f"The override {key} has no effect: {unused[key]}." for key in typed if key in unused)
-    for note in (*notes.of(data), *plan.notes, *idle, f"Run folder: {folder.name}"):
+    if planned.task.classes:
+        console.say(f"Classes: {short_list(planned.task.classes)}")
+    for note in (*notes.of(data), *planned.notes):
         console.say(note)
+    unused = unused_keys.of_run(manifest, planned.epochs, data.samples).unused
+    for key in filter(unused.__contains__, overridden):
+        console.say(f"The override {key} has no effect: {unused[key]}.")
 
 
-def _start(folder: RunFolder, plan: Plan, data: Dataset, new: Manifest | None) -> None:
-    """Writes what a run needs to resume. `new` is None if it has written its manifest already."""
+def _write_start(
+    folder: RunFolder, initial: InitialWeights, data: Dataset, new: Manifest | None
+) -> None:
+    """Writes what a run needs to resume. `new` is None if its manifest is there already."""
     # The folder was checked before it was locked, and decoding can take minutes.
-    segmenter = plan.initial.segmenter
-    if folder.result.exists() or (new and not folder.is_empty(except_segmenter=bool(segmenter))):
+    is_taken = new and not folder.is_empty(except_segmenter=bool(initial.segmenter))
+    if is_taken or folder.result.exists():
         raise UserError(f"Another run has just used {folder.name}. Run the command again.")
     if new:
-        if segmenter:
-            segmenter_stage.keep_copy(segmenter, folder)
+        if initial.segmenter:
+            segmenter_stage.keep_copy(initial.segmenter, folder)
         folder.write_manifest(new)
     if not folder.split.exists():
-        folder.write_ancestry(plan.initial.ancestry, data.index.groups)
+        folder.write_ancestry(initial.ancestry, data.index.groups)
         trained = data.with_samples(data.samples_in("train"))
-        folder.write_signatures(trained.signatures(), plan.initial.ancestry.signatures)
+        folder.write_signatures(trained.signatures(), initial.ancestry.signatures)
         if data.skipped:
             csv_files.write(folder.skipped, ("file", "error"), data.skipped.items())
         folder.write_split(data.samples)

@@ -1,4 +1,4 @@
-"""What a pretrained backbone makes of unaugmented photos: computed once, and kept in the cache."""
+"""A frozen backbone's features for unaugmented photos, computed once and kept in the cache."""
 
 import functools
 import math
@@ -26,18 +26,18 @@ class FeatureCache:
             inputs = self._preprocessing.normalise(images)
             return network.pooled_features(network.shapes.replaced(arrays), inputs)
 
-        # On one device of each process, which then need not wait for one another.
         arrays = {
             name: a
             for name, a in plan.pretrained.items()
             if not name.startswith(initial_weights.HEAD)
         }
+        # On one device of each process, so that processes need not wait for each other.
         self._arrays = jax.device_put(arrays, jax.local_devices()[0])
         images = jax.ShapeDtypeStruct((self._batch_size, size, size, 3), np.uint8)
         self._program = jax.jit(
             backbone, compiler_options=dict(network.kernels.compiler_options)
         ).lower(self._arrays, images)
-        self._identity = initial_weights.digest(arrays), self._program.as_text(), plan.devices.kind
+        self._cache_key = initial_weights.digest(arrays), self._program.as_text(), plan.devices.kind
 
     @functools.cached_property
     def _compiled(self) -> jax.stages.Compiled:
@@ -46,10 +46,10 @@ class FeatureCache:
     def of_splits(self, data: Dataset) -> dict[str, np.ndarray]:
         """The head's inputs for the rows of train and val, each float32 [N, ...]."""
         photos = {split: data.photos_of(data.array_samples(split)) for split in ("train", "val")}
-        row = self._program.out_info
-        each = 3 * self._preprocessing.image_size**2 + math.prod(row.shape[1:]) * row.dtype.itemsize
+        row, view_bytes = self._program.out_info, 3 * self._preprocessing.image_size**2
+        row_bytes = view_bytes + math.prod(row.shape[1:]) * row.dtype.itemsize
         # Training comes first, so that a disk too small for all is found before any decoding.
-        room = each * sum(map(len, photos.values()))
+        room = row_bytes * sum(map(len, photos.values()))
         return {"train": self._of(photos["train"], room), "val": self._of(photos["val"], 0)}
 
     def _of(self, photos: Sequence[Photo], room: int) -> np.ndarray:
@@ -63,5 +63,5 @@ class FeatureCache:
                     rows[:] = np.asarray(batch)[: len(rows)]
                     bar.advance(len(rows))
 
-        row, settings = self._program.out_info, (self._identity, self._preprocessing)
+        row, settings = self._program.out_info, (self._cache_key, self._preprocessing)
         return cache.array(photos, row.shape[1:], row.dtype, settings, fill, room)

@@ -18,9 +18,9 @@ _MAX_STEPS = 2**31 - 1  # The step is an int32.
 
 
 class Feed:
-    """`arrays` have a row per photo, and `order` counts through those `among` them, or all.
+    """`arrays` have a row per photo. `order` samples the rows in `subset`, or all of them.
 
-    `on_host(step, batch)` may change a streamed batch.
+    `on_host(step, batch)` augments a streamed batch.
     """
 
     def __init__(
@@ -30,14 +30,14 @@ class Feed:
         devices: Devices,
         *,
         resident: bool,
-        among: np.ndarray | None = None,
+        subset: np.ndarray | None = None,
         on_host: Callable[[int, Batch], Batch] | None = None,
     ) -> None:
         self.order = order
         # Replicated, so that every device finds any row without asking another.
         self.resident: Batch = devices.replicate(dict(arrays)) if resident else {}
         self._streamed = {} if resident else dict(arrays)
-        self._devices, self._among = devices, among
+        self._devices, self._subset = devices, subset
         self._on_host = on_host
 
     def pipeline(self) -> grain.MapDataset:
@@ -52,7 +52,7 @@ class Feed:
         """This process's part of the order at `step`, with `rows` as those of the arrays."""
         own = self._devices.own_rows(self.order.batch_size)
         batch = {name: rows[own] for name, rows in self.order(step).items()}
-        return batch if self._among is None else batch | {"rows": self._among[batch["rows"]]}
+        return batch if self._subset is None else batch | {"rows": self._subset[batch["rows"]]}
 
     def load(self, step: int) -> Batch:
         return self.pipeline()[step]

@@ -54,25 +54,26 @@ class History:
 
     def best_epochs(self, count: int) -> list[int]:
         """Best first, by validation. Small sets often tie; the lower loss then wins."""
-        merits = list(zip(self._merits(self.selecting_metric), self._merits("loss"), strict=True))
-        return sorted(range(1, len(merits) + 1), key=lambda n: merits[n - 1], reverse=True)[:count]
+        scores = list(zip(self._signed(self.selecting_metric), self._signed("loss"), strict=True))
+        return sorted(range(1, len(scores) + 1), key=lambda n: scores[n - 1], reverse=True)[:count]
 
     def is_over(self) -> bool:
         """Whether the last epoch has run, or the patience has run out."""
-        train, merits = self.config.train, self._merits(self.config.train.watch)
-        waited = len(merits) - 1 - merits.index(max(merits)) if merits else 0
-        return len(merits) == self.planned_epochs or 0 < train.patience_epochs <= waited
+        train, scores = self.config.train, self._signed(self.config.train.watch)
+        waited = len(scores) - 1 - scores.index(max(scores)) if scores else 0
+        return len(scores) == self.planned_epochs or 0 < train.patience_epochs <= waited
 
     def learning_rate(self) -> float:
-        """For the next epoch: the full rate, after the drops on plateaus so far."""
+        """The base rate for the next epoch, after any reductions on plateaus."""
         settings = self.config.optim
         if settings.schedule != "plateau":
             return settings.learning_rate
-        drops = optim.plateau_drops(self._merits(self.config.train.watch), settings.plateau_epochs)
-        least = min(settings.least_learning_rate, settings.learning_rate)
-        return max(settings.learning_rate * settings.decay_factor**drops, least)
+        drops = optim.plateau_drops(self._signed(self.config.train.watch), settings.plateau_epochs)
+        minimum = min(settings.least_learning_rate, settings.learning_rate)
+        return max(settings.learning_rate * settings.decay_factor**drops, minimum)
 
-    def _merits(self, metric: str) -> list[float]:
+    def _signed(self, metric: str) -> list[float]:
+        """Each epoch's validation metric, negated if lower is better."""
         return [self.task.metrics[metric].better * epoch["val"][metric] for epoch in self.epochs]
 
     def images_per_second(self) -> float:

@@ -20,7 +20,7 @@ from plantjax.runs.manifest import Manifest
 from plantjax.tasks import TASKS
 from plantjax.tasks.capabilities import Segmenter
 
-Arrays = Mapping[str, np.ndarray]  # By the names that a `Network` gives its weights.
+Arrays = Mapping[str, np.ndarray]  # By the weights' names in a `Network`.
 HEAD, _DECODER = "head.", "decoder."
 
 
@@ -28,7 +28,7 @@ HEAD, _DECODER = "head.", "decoder."
 class InitialWeights:
     normalisation: Normalisation
     arrays: Arrays = dataclasses.field(default_factory=dict)
-    classes: Sequence[str] | None = None  # Those of its head.
+    classes: Sequence[str] | None = None  # The classes that its head predicts.
     ancestry: Ancestry = dataclasses.field(default_factory=Ancestry)
     name: str = ""
     is_run: bool = False
@@ -36,7 +36,7 @@ class InitialWeights:
     segmenter_record: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def with_segmenter(self, run: RunFolder) -> "InitialWeights":
-        """The counter must not be scored on what its segmenter trained on, either."""
+        """Adds the segmenter's training photos to those that must not be scored."""
         manifest = run.read_manifest()
         if not issubclass(TASKS[manifest.config.task], Segmenter):
             raise UserError(f"model.segmenter={run.name} is not a segmenter's run.")
@@ -54,33 +54,35 @@ class InitialWeights:
             "is_run": self.is_run,
         }
 
-    def fitted(self, network: Network, classes: Sequence[str]) -> tuple[Arrays, str]:
-        """The arrays that `network` starts with, and a sentence on them."""
+    def for_network(self, network: Network, classes: Sequence[str]) -> tuple[Arrays, str]:
+        """The arrays that `network` starts with, and a sentence that says so."""
         if not self.name:
             return {}, ""
         needed = {name: leaf.shape for name, leaf in network.shapes.by_name().items()}
-        stages = set(map(_stage, needed))  # A shallow ResNet does without the last ones.
+        stages = set(map(_stage, needed))  # A ResNet of less depth drops the last stages.
         arrays = {
-            name: _for_channels(array, needed.get(name))
+            name: _with_input_channels(array, needed.get(name))
             for name, array in self.arrays.items()
             if "depth" not in network.options or _stage(name) in stages
         }
         found = {name: array.shape for name, array in arrays.items()}
         # A backbone's weights lack a U-Net's decoder.
-        fresh = (HEAD,) if any(name.startswith(_DECODER) for name in found) else (HEAD, _DECODER)
-        misfits = [name for name in needed | found if needed.get(name) != found.get(name)]
-        if wrong := [name for name in misfits if not name.startswith(fresh)]:
+        may_differ = (
+            (HEAD,) if any(name.startswith(_DECODER) for name in found) else (HEAD, _DECODER)
+        )
+        mismatches = [name for name in needed | found if needed.get(name) != found.get(name)]
+        if wrong := [name for name in mismatches if not name.startswith(may_differ)]:
             lines = [
                 f"{name}: the model has {needed.get(name)}, the weights {found.get(name)}"
                 for name in wrong
             ]
             raise UserError(
                 f"The weights of {self.name} do not fit the model:{indented_list(lines, 4)}\n"
-                "Set model.name, and for an earlier alexnet data.image_size, to what they are for."
+                "Set model.name, and for an earlier alexnet data.image_size, to match them."
             )
         if broken := [name for name, array in self.arrays.items() if not np.isfinite(array).all()]:
             raise UserError(f"The weights of {self.name} are not all finite, as in {broken[0]}.")
-        if not misfits and self.classes is not None and list(self.classes) == list(classes):
+        if not mismatches and self.classes is not None and list(self.classes) == list(classes):
             return arrays, f"Starting from {self.name}, with its head."
         if not any(name.startswith(HEAD) for name in needed):
             raise UserError(
@@ -95,8 +97,8 @@ def _stage(name: str) -> str:
     return name.split(".")[1] if name.startswith("stages.") else ""
 
 
-def _for_channels(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
-    """A first convolution on RGB also serves with a mask as a fourth channel, at first unheeded."""
+def _with_input_channels(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
+    """Pads a first convolution for RGB with zeros, where a mask is a fourth input channel."""
     is_widened = shape is not None and array.shape[2:3] == (3,) and shape[2:3] == (4,)
     return np.pad(array, [(0, 0), (0, 0), (0, 1), (0, 0)]) if is_widened else array
 
@@ -124,7 +126,7 @@ def read(model: Model) -> InitialWeights:
     return InitialWeights(normalisation, arrays, name=name)
 
 
-def resumed(folder: RunFolder, manifest: Manifest, checkpoint: Path) -> InitialWeights:
+def from_checkpoint(folder: RunFolder, manifest: Manifest, checkpoint: Path) -> InitialWeights:
     """From the run's own checkpoint, so that a resume does not need the pretrained weights."""
     initial = InitialWeights(_normalisation(manifest), ancestry=folder.read_ancestry(manifest))
     if not manifest.pretrained:
@@ -137,11 +139,11 @@ def resumed(folder: RunFolder, manifest: Manifest, checkpoint: Path) -> InitialW
 
 def _from_run(run: RunFolder, model_name: str) -> InitialWeights:
     manifest = run.read_manifest()
-    theirs = manifest.config.model.name
-    if model_name not in (theirs, f"unet_{theirs}"):
+    trained = manifest.config.model.name
+    if model_name not in (trained, f"unet_{trained}"):
         raise UserError(
-            f"The run {run.name} trained a {theirs}, but model.name={model_name}. "
-            f"Set model.name={theirs}."
+            f"The run {run.name} trained a {trained}, but model.name={model_name}. "
+            f"Set model.name={trained}."
         )
     arrays, ancestry = _best_weights(run), run.read_trained_on(manifest)
     return InitialWeights(

@@ -22,8 +22,8 @@ from plantjax.training.solved_head import Solved
 from plantjax.training.step import State
 from plantjax.training.trainer import Trainer
 
-_STEPS_BETWEEN_VOTES = 20  # On stopping, among several processes; each vote waits for the device.
-_EXPLODED = 1e6  # Every task's objective starts near 1.
+_STEPS_BETWEEN_STOP_CHECKS = 20  # With several processes, each check waits for the device.
+_EXPLODED = 1e6  # Every task's training loss starts near 1.
 
 
 def fit(trainer: Trainer, folder: RunFolder, history: History, solve: Callable[[], Solved]) -> None:
@@ -57,18 +57,18 @@ class _Loop:
                 self._solve(solve)
                 log()
                 self._save()
-            with stopping.deferred() as is_asked:
-                self._train(log, is_asked)
+            with stopping.deferred() as stop_requested:
+                self._train(log, stop_requested)
                 with self._history.stopwatch.timing("checkpoint"):
                     self._writer.wait()
                 if is_cut_short := not self._history.is_over():
                     console.say(f"Saved at step {self._step:,} in {folder.name}.")
-                hosts.barrier("the last checkpoint")  # The first to stop ends the leader too.
+                hosts.barrier("the last checkpoint")  # A process that exits would end the writer.
         if is_cut_short:  # The signal was another process's, or its handler has returned.
             raise KeyboardInterrupt
 
-    def _train(self, log: Callable[[], None], is_asked: Callable[[], bool]) -> None:
-        """The epochs that are left, unless it `is_asked` to stop. It ends with a save."""
+    def _train(self, log: Callable[[], None], stop_requested: Callable[[], bool]) -> None:
+        """Runs the remaining epochs, or until a stop is requested. It ends with a checkpoint."""
         order, history = self._order, self._history
         steps = range(self._step, history.planned_epochs * order.steps)
         total, done = steps.stop * order.batch_size, steps.start * order.batch_size
@@ -82,11 +82,11 @@ class _Loop:
                 self._trainer.set_learning_rate(history.learning_rate())
                 bar.title = f"epoch {epoch}/{history.planned_epochs}"
                 with jax.transfer_guard("disallow"):
-                    images_per_second = self._train_epoch(epoch, batches, bar, is_asked)
+                    images_per_second = self._train_epoch(epoch, batches, bar, stop_requested)
                 if self._step == epoch * order.steps:
                     self._validate(epoch, images_per_second)
                     log()
-                stops = devices.any_process(is_asked())
+                stops = devices.any_process(stop_requested())
                 if stops or history.is_over() or self._writer.is_due(0):
                     self._save()
 
@@ -104,9 +104,9 @@ class _Loop:
         epoch: int,
         batches: Iterator[Batch],
         bar: console.Progress,
-        is_asked: Callable[[], bool],
+        stop_requested: Callable[[], bool],
     ) -> float:
-        """Runs what is left of the epoch, unless it `is_asked` to stop. Gives its images/s."""
+        """Runs the rest of the epoch, or until a stop is requested. Returns its images/s."""
         end = epoch * self._order.steps
         steps = end - self._step
         in_flight = collections.deque[jax.Array]()
@@ -121,8 +121,8 @@ class _Loop:
                 if len(in_flight) > self._trainer.plan.platform.steps_in_flight:
                     in_flight.popleft().block_until_ready()
                 bar.advance(self._order.batch_size)
-                may_vote = jax.process_count() == 1 or self._step % _STEPS_BETWEEN_VOTES == 0
-                if may_vote and devices.any_process(is_asked()):
+                may_check = jax.process_count() == 1 or self._step % _STEPS_BETWEEN_STOP_CHECKS == 0
+                if may_check and devices.any_process(stop_requested()):
                     break
                 if self._step < end and self._writer.is_due(self._config.train.checkpoint_seconds):
                     self._save()

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -30,35 +30,35 @@ from plantjax.tasks.task import Task
 from plantjax.training import auto_size, unused_keys
 from plantjax.training.initial_weights import Arrays, InitialWeights
 
-_LEAST_SIDE = 8
+_MIN_SIDE = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    config: Config  # With what was `chosen` filled in.
-    chosen: Mapping[str, int]
+    config: Config  # With the `chosen` values filled in.
+    chosen: Mapping[str, int]  # For the keys that the config left at 0.
     platform: Platform
     task: Task
     target: Target
     loss: Loss  # What the optimizer minimises.
     network: Network
     augmenter: Augmenter
-    canvas: Canvas | None  # None where training takes the views that validation does.
+    canvas: Canvas | None  # For whole photos. None where training takes validation's views.
     train_rows: np.ndarray  # int32: which rows of the training arrays are trained on.
     initial: InitialWeights
-    pretrained: Arrays  # What of the initial fits the network.
+    pretrained: Arrays  # The initial weights that fit the network.
     trains_on_features: bool
     devices: devices.Devices
     epochs: int
     precision: str
     augment_on: str
-    resident: bool
+    resident: bool  # Whether the arrays stay on the devices.
     decoded_bytes: int  # Of the training and validation arrays.
-    notes: list[str]
+    notes: Sequence[str] = ()  # What the run prints about these choices.
 
     @property
     def takes_steps(self) -> bool:
-        """Whether any epoch is of gradient steps."""
+        """Whether it takes gradient steps, and does not only solve for a head."""
         return unused_keys.takes_steps(self.config, self.epochs)
 
 
@@ -67,82 +67,39 @@ def make(
     dataset: Dataset,
     platform: Platform,
     initial: InitialWeights,
-    begun: Manifest | None = None,
+    stored: Manifest | None = None,
 ) -> Plan:
-    """A run that has `begun` keeps its task and its sizes, which may be another device's."""
-    sizes = begun.chosen if begun else auto_size.choose(config, dataset, platform)
+    """A resumed run keeps its `stored` task and sizes, even if this device would choose others."""
+    sizes = stored.chosen if stored else auto_size.choose(config, dataset, platform)
     config = values.replaced(config, sizes)
-    if config.data.image_size < _LEAST_SIDE:
+    if config.data.image_size < _MIN_SIDE:
         raise UserError(f"data.image_size={config.data.image_size} is too small; use 8 or more.")
     loss_options, target = build.loss_options(config), dataset.target
-    task = begun.build_task() if begun else TASKS[config.task].from_dataset(dataset, loss_options)
+    task = stored.build_task() if stored else TASKS[config.task].from_dataset(dataset, loss_options)
     _check_metrics(config, task)
     _check_solvable(config, task)
+
     precision = platform.precision if config.train.precision == "auto" else config.train.precision
     kernels = KERNELS[platform.kernels]
     kernels = deterministic(kernels) if config.train.deterministic else kernels
     network = build.network(config, task, jnp.dtype(precision), kernels)
-    pretrained, start = initial.fitted(network, task.classes)
+    pretrained, weights_note = initial.for_network(network, task.classes)
 
-    data, batch_size = config.data, config.train.batch_size
+    data, fit = config.data, _fit(config, target)
     preprocessing = Preprocessing(
-        data.image_size,
-        data.view_fraction,
-        *initial.normalisation,
-        _fit(config, target),
-        dataset.reading,
+        data.image_size, data.view_fraction, *initial.normalisation, fit, dataset.reading
     )
     augmenter = Augmenter(config.augment, preprocessing, target.cropping)
     on_features = network.is_backbone_frozen and not augmenter.is_on and not config.model.segmenter
-    flops = functools.cache(network.training_flops)  # Traced only if there is a choice to make.
-    chosen, why = devices.choose(
-        config.train.devices,
-        batch_size,
-        lambda n: (
-            not on_features
-            and devices.is_worthwhile(n, platform, batch_size, flops(), network.trained_count())
-        ),
-    )
+    mesh, devices_note = _choose_devices(config, platform, network, on_features)
 
-    canvas, stored = None, dataset.array_samples("train")
-    train_bytes = val_bytes = data.image_size**2 * 3
+    canvas, samples = None, dataset.array_samples("train")
     if augmenter.needs_photos:
-        canvas = Canvas.around(dataset.photos_of(stored), preprocessing, augmenter.smallest_area)
-        train_bytes = math.prod(canvas.shape)
-    planes = 3 + target.bytes_per_pixel + bool(config.model.segmenter)
-    train_bytes, val_bytes = (size * planes // 3 for size in (train_bytes, val_bytes))
-    if on_features:
-        features = jax.eval_shape(network.pooled_features, network.shapes, network.example())
-        train_bytes = val_bytes = features.size * features.dtype.itemsize
-    data_bytes = len(stored) * train_bytes + len(dataset.array_samples("val")) * val_bytes
-    augment_on, resident = _data_path(config, platform, data_bytes)
-
-    epochs, cause = count_epochs(config, sizes, len(dataset.samples_in("train")))
-    longer = epochs != config.train.epochs and f"Training for {epochs} epochs, by {cause}."
-    frozen = network.parameter_count() - network.trained_count()
-    placement = (
-        f"{config.model.name} has {network.parameter_count():,} parameters"
-        + (f", {frozen:,} of them frozen. " if frozen else ". ")
-        + ("Its features are computed once. They" if on_features else "The decoded photos")
-        + f" ({data_bytes / 1e9:.2f} GB) are {'resident' if resident else 'streamed'}"
-        + (f", and augmented on the {augment_on}." if augmenter.is_on else ".")
-    )
-    if config.train.solve_head:
-        start = f"Starting from {initial.name}. The first epoch solves for a new head."
-        placement = placement if epochs > 1 else "No other weight is trained."
-    notes = [
-        note
-        for note in (
-            sizes and auto_size.told(sizes, dataset),
-            why,
-            start,
-            placement,
-            longer,
-            _cut_off(dataset, preprocessing),
-        )
-        if note
-    ]
-    return Plan(
+        canvas = Canvas.around(dataset.photos_of(samples), preprocessing, augmenter.smallest_area)
+    data_bytes = _data_bytes(config, dataset, canvas, network if on_features else None)
+    augment_on, resident = _placement(config, platform, data_bytes)
+    epochs, epochs_key = count_epochs(config, sizes, len(dataset.samples_in("train")))
+    plan = Plan(
         config=config,
         chosen=sizes,
         platform=platform,
@@ -152,26 +109,79 @@ def make(
         network=network,
         augmenter=augmenter,
         canvas=canvas,
-        train_rows=np.flatnonzero([s.split == "train" for s in stored]).astype(np.int32),
+        train_rows=np.flatnonzero([s.split == "train" for s in samples]).astype(np.int32),
         initial=initial,
         pretrained=pretrained,
         trains_on_features=on_features,
-        devices=chosen,
+        devices=mesh,
         epochs=epochs,
         precision=precision,
         augment_on=augment_on,
         resident=resident,
         decoded_bytes=data_bytes,
-        notes=notes,
     )
+    if config.train.solve_head:
+        weights_note = f"Starting from {initial.name}. The first epoch solves for a new head."
+    notes = [
+        auto_size.note(sizes, dataset) if sizes else "",
+        devices_note,
+        weights_note,
+        _placement_note(plan) if plan.takes_steps else "No other weight is trained.",
+        f"Training for {epochs} epochs, by {epochs_key}." if epochs != config.train.epochs else "",
+        _cut_off_note(dataset, preprocessing),
+    ]
+    return dataclasses.replace(plan, notes=list(filter(None, notes)))
 
 
 def count_epochs(config: Config, chosen: Collection[str], photos: int) -> tuple[int, str]:
-    """For that many training photos, with the key that makes them other than train.epochs."""
+    """The epochs for that many training photos, and the key by which they may differ."""
     train = config.train
-    asked = max(round(train.epochs * (1 if "train.epochs" in chosen else train.effort)), 1)
-    least = math.ceil(train.least_steps * train.effort / math.ceil(photos / train.batch_size))
-    return max(asked, least), "train.least_steps" if least > asked else "train.effort"
+    scaled = max(round(train.epochs * (1 if "train.epochs" in chosen else train.effort)), 1)
+    minimum = math.ceil(train.least_steps * train.effort / math.ceil(photos / train.batch_size))
+    return max(scaled, minimum), "train.least_steps" if minimum > scaled else "train.effort"
+
+
+def _choose_devices(
+    config: Config, platform: Platform, network: Network, on_features: bool
+) -> tuple[devices.Devices, str]:
+    batch_size = config.train.batch_size
+    flops = functools.cache(network.training_flops)  # Traced only if there is a choice to make.
+
+    def is_worthwhile(count: int) -> bool:
+        return not on_features and devices.is_worthwhile(
+            count, platform, batch_size, flops(), network.trained_count()
+        )
+
+    return devices.choose(config.train.devices, batch_size, is_worthwhile)
+
+
+def _data_bytes(
+    config: Config, dataset: Dataset, canvas: Canvas | None, frozen: Network | None
+) -> int:
+    """The size of the training and validation arrays: pixels, or a `frozen` backbone's features."""
+    train, val = (len(dataset.array_samples(split)) for split in ("train", "val"))
+    if frozen:
+        features = jax.eval_shape(frozen.pooled_features, frozen.shapes, frozen.example())
+        return (train + val) * features.size * features.dtype.itemsize
+    view = config.data.image_size**2
+    pixels = train * (math.prod(canvas.shape[:2]) if canvas else view) + val * view
+    return pixels * (3 + dataset.target.bytes_per_pixel + bool(config.model.segmenter))
+
+
+def _placement_note(plan: Plan) -> str:
+    parameters = plan.network.parameter_count()
+    frozen = parameters - plan.network.trained_count()
+    return (
+        f"{plan.config.model.name} has {parameters:,} parameters"
+        + (f", {frozen:,} of them frozen. " if frozen else ". ")
+        + (
+            "Its features are computed once. They"
+            if plan.trains_on_features
+            else "The decoded photos"
+        )
+        + f" ({plan.decoded_bytes / 1e9:.2f} GB) are {'resident' if plan.resident else 'streamed'}"
+        + (f", and augmented on the {plan.augment_on}." if plan.augmenter.is_on else ".")
+    )
 
 
 def _check_metrics(config: Config, task: Task) -> None:
@@ -202,7 +212,7 @@ def _fit(config: Config, target: Target) -> str:
     return "squash"
 
 
-def _cut_off(dataset: Dataset, preprocessing: Preprocessing) -> str:
+def _cut_off_note(dataset: Dataset, preprocessing: Preprocessing) -> str:
     size = preprocessing.image_size
     kept = statistics.median(
         math.prod(min(size / side, 1) for side in photo.size) for photo in dataset.photos.values()
@@ -215,7 +225,7 @@ def _cut_off(dataset: Dataset, preprocessing: Preprocessing) -> str:
     )
 
 
-def _data_path(config: Config, platform: Platform, data_bytes: int) -> tuple[str, bool]:
+def _placement(config: Config, platform: Platform, data_bytes: int) -> tuple[str, bool]:
     """Where augmentation runs, and whether the photos stay on the device."""
     augment_on, placement = config.data.augment_on, config.data.placement
     if placement == "resident":

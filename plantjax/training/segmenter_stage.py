@@ -24,11 +24,11 @@ _SHARED = {
     "seed",
     *(f"data.{name}" for name in (*_SPLIT_KEYS, *_MASK_KEYS)),
 }
-_OWN = {"data.target_column", "data.classes"}  # They are about counts.
+_NOT_SHARED = {"data.target_column", "data.classes"}  # They describe the counts, not the masks.
 
 
 def config_to_train(config: Config) -> Config | None:
-    """The segmenter's, on the counter's data, split and machine, if one is to be trained."""
+    """The config of a segmenter to train first, with the counter's data, split and devices."""
     name = config.model.segmenter
     if not name or os.path.isdir(os.path.expanduser(name)):
         if config.segmenter:
@@ -41,11 +41,11 @@ def config_to_train(config: Config) -> Config | None:
         and name.removesuffix(".py") not in files.shipped()
     ):
         raise UserError(f"model.segmenter={name} is neither a run folder nor a config.")
-    keys, own = schema.keys(), values.flat(config)
+    keys, counter = schema.keys(), values.flat(config)
     shared = {
-        key: own[key]
+        key: counter[key]
         for key in keys
-        if key in _SHARED or (keys[key].role != "recipe" and key not in _OWN)
+        if key in _SHARED or (keys[key].role != "recipe" and key not in _NOT_SHARED)
     }
     segmenter = values.resolve(
         files.load_config(name), shared | flatten_dict(config.segmenter, sep=".")
@@ -56,7 +56,7 @@ def config_to_train(config: Config) -> Config | None:
 
 
 def keep_copy(segmenter: RunFolder, folder: RunFolder) -> None:
-    """Puts `segmenter`, with its best weights alone, inside the counter's folder."""
+    """Copies `segmenter` into the counter's folder, without any but its best checkpoint."""
     copy = folder.segmenter()
     if copy.path.resolve() == segmenter.path.resolve():
         return

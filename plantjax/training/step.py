@@ -63,7 +63,7 @@ def model_inputs(
 
 
 def _unaugmented(augmenter: Augmenter, batch: Batch) -> jax.Array:
-    """From views at the model's size, or from what is ready: features, or the host's work."""
+    """Normalises views at the model's size. Cached features and augmented inputs pass as is."""
     if "inputs" in batch:
         return batch["inputs"]
     return with_priors(augmenter.preprocessing.normalise(batch["images"]), batch.get("priors"))
@@ -87,7 +87,7 @@ def host_augmentation(
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """Pure functions. Resident data is an argument of each: captured, it would be compiled in."""
+    """Pure functions. Resident data is an argument, since a closure would compile it in."""
 
     network: Network
     task: Task
@@ -118,7 +118,7 @@ class Steps:
         """The next state, and the batch's mean loss."""
         batch = self.inputs(resident, batch, hyperparameters.seed, state.step)
 
-        def objective(params: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Weights, Sums]]:
+        def loss_of(params: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Weights, Sums]]:
             outputs, weights = self.network.train(
                 state.weights.replaced(params),
                 batch["inputs"],
@@ -128,7 +128,7 @@ class Steps:
             return self.loss(outputs, batch["targets"]).mean(), (weights, sums)
 
         params = self.network.trained(state.weights)  # So no gradient enters a frozen layer.
-        (loss, (weights, sums)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+        (loss, (weights, sums)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
         rate = hyperparameters.learning_rate * self.schedule(state.step)
         updates, optimizer = self.optimizer(rate, hyperparameters.weight_decay).update(
             gradients, state.optimizer, params

@@ -27,7 +27,7 @@ class Trainer:
             Shuffled(len(plan.train_rows), config.train.batch_size, config.seed),
             devices,
             resident=plan.resident,
-            among=plan.train_rows,
+            subset=plan.train_rows,
             on_host=augment or None,
         )
         self.val_feed = Feed(
@@ -96,13 +96,13 @@ class Trainer:
         return self._init.lower().compile()(self.hyperparameters, pretrained)
 
     def set_learning_rate(self, rate: float) -> None:
-        """The full rate, which the schedule scales."""
+        """Sets the base rate, which the schedule scales."""
         self.hyperparameters = self.hyperparameters._replace(
             learning_rate=self.plan.devices.replicate(np.float32(rate))
         )
 
     def compile(self, saved: State | None) -> State:
-        """Compiles each step, once and for all, and returns the saved state or a new one."""
+        """Compiles each step ahead of time, and returns the saved state or a new one."""
         traces = (self.trace_train, self.trace_validate) if self.plan.takes_steps else ()
         # XLA releases the GIL, so one program compiles while the next is traced.
         with ThreadPoolExecutor() as pool:
@@ -113,7 +113,7 @@ class Trainer:
         return jax.block_until_ready(state)
 
     def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:
-        """One step. It consumes `state`."""
+        """One step. `state` is donated, and cannot be used afterwards."""
         return self._train(state, self.hyperparameters, self.train_feed.resident, batch)
 
     def validate(self, state: State) -> Sums:

@@ -19,19 +19,19 @@ _FOR_STEPS = (
     *("model.freeze", "model.keep_statistics", "train.batch_size", "train.label_smoothing"),
     *("train.select_by", "train.watch", "train.patience_epochs"),
 )
-# These bear on the model only through the epochs, the rate's drops, the precision and the split.
+# These affect the model only through the epochs, the rate's drops, the precision and the split.
 _INDIRECT = {
     *("train.epochs", "train.effort", "train.least_steps", "optim.decay_epochs", "train.precision"),
     *("data.groups", "data.find_copies", "data.split_seed", "data.val_fraction"),
     *("data.test_fraction", "data.val_per_class", "data.test_per_class"),
     *("train.keep_best", "train.checkpoint_seconds", "train.tensorboard"),
 }
-_Reason = tuple[str | tuple[str, ...], str]  # The starts of some keys, and why they have no effect.
+_Reason = tuple[str | tuple[str, ...], str]  # Prefixes of keys, and why those have no effect.
 
 
 @dataclasses.dataclass(frozen=True)
 class EffectiveConfig:
-    """What a config comes to. Runs with the same `values` are the same run."""
+    """The part of a config that affects a run. Equal `values` train the same model."""
 
     values: dict[str, Any]  # Keys by dotted name, and what the indirect ones lead to.
     unused: dict[str, str]  # Each other key, with the reason.
@@ -48,8 +48,8 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
         *_in_optimizer(manifest.config, epochs),
         *_in_data(manifest, samples),
     )
-    for starts, reason in reasons:
-        unused = {key: reason for key in flat if key.startswith(starts)} | unused
+    for prefixes, reason in reasons:
+        unused = {key: reason for key in flat if key.startswith(prefixes)} | unused
     split = sorted((sample.file, sample.split, sample.leak) for sample in samples)
     outcomes = {
         "epochs": epochs,
@@ -64,8 +64,8 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
 def _drops(config: Config, epochs: int) -> range:
     """The epochs after which the schedule `step` lowers the rate."""
     is_on = config.optim.schedule == "step" and takes_steps(config, epochs)
-    every = (is_on and config.optim.decay_epochs) or epochs
-    return range(every, epochs, every)
+    every = config.optim.decay_epochs
+    return range(every, epochs, every) if is_on and every else range(0)
 
 
 def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:
@@ -84,7 +84,8 @@ def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:
         yield "train.watch", "neither early stopping nor optim.schedule=plateau is on"
     if config.model.pretrained:
         yield "model.normalisation", "pretrained weights bring their own"
-    if not any(config.augment.get(n) for n, own in AUGMENTATIONS.items() if own.stage == "colour"):
+    colour = (name for name, entry in AUGMENTATIONS.items() if entry.stage == "colour")
+    if not any(map(config.augment.get, colour)):
         yield f"augment.{CLAMP}", "no colour is changed"
 
 
@@ -100,7 +101,9 @@ def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
         yield "optim.decay_factor", schedule
     if optim.schedule == "step" and not _drops(config, epochs):
         reason = f"the rate does not drop within the run's {epochs} epochs"
-        yield ("optim.decay_factor", *["optim.decay_epochs"] * bool(optim.decay_epochs)), reason
+        yield "optim.decay_factor", reason
+        if optim.decay_epochs:
+            yield "optim.decay_epochs", reason
 
 
 def _in_data(manifest: Manifest, samples: Sequence[Sample]) -> Iterator[_Reason]:
