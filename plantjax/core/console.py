@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 _PLAIN_LINE_SECONDS = 30
 _muted = False
-# Its default lock is a semaphore between processes, which a sweep's ended worker would leak.
+# tqdm's default lock is a multiprocessing semaphore, which a terminated sweep worker would leak.
 tqdm.set_lock(threading.RLock())
 
 
 def mute() -> None:
-    """Silences this process, so that several hosts speak with one voice."""
+    """Silences this process, so that a multi-process run prints each message once."""
     global _muted
     _muted = True
 
@@ -35,17 +35,17 @@ class Progress:
 
     def __init__(self, title: str, total: int, done: int, bar: tqdm) -> None:
         self.title = title
-        self._total, self._first, self._done, self._bar = total, done, done, bar
-        self._started = self._printed = time.monotonic()
+        self._total, self._initial, self._done, self._bar = total, done, done, bar
+        self._started = self._last_printed = time.monotonic()
 
     def advance(self, images: int = 1) -> None:
         self._done += images
         self._bar.set_description_str(self.title, refresh=False)
         self._bar.update(images)
         now = time.monotonic()
-        if self._bar.disable and not _muted and now - self._printed >= _PLAIN_LINE_SECONDS:
-            self._printed = now
-            rate = (self._done - self._first) / (now - self._started)
+        if self._bar.disable and not _muted and now - self._last_printed >= _PLAIN_LINE_SECONDS:
+            self._last_printed = now
+            rate = (self._done - self._initial) / (now - self._started)
             print(
                 f"{self.title}: {self._done / self._total:.0%}, {rate:,.1f} images/s, "
                 f"{duration((self._total - self._done) / rate)} left",

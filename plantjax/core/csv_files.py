@@ -1,4 +1,4 @@
-"""The CSV files that plantjax writes, in which a spreadsheet never sees a formula."""
+"""Writes and reads CSV files, escaping any cell that a spreadsheet would run as a formula."""
 
 import csv
 import itertools
@@ -9,17 +9,18 @@ from typing import TextIO
 
 from plantjax.core import storage
 
-# Leading quotes are matched too, so that `unguard` undoes `guard` exactly.
+# Leading quotes are matched too, so that `unguard` undoes `_escape_formula` exactly.
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
-# csv would leave these bare, and a spreadsheet would start a new row or cell after them.
-_BREAKS = re.compile(r"[\r\t;]")
+# The csv module does not quote these, but a spreadsheet starts a new row or cell after them.
+_SEPARATORS = re.compile(r"[\r\t;]")
 
 
-def guard(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def unguard(cell: str) -> str:
+    """Removes the quote that `write` puts before a cell that looks like a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
@@ -32,12 +33,12 @@ def write_to(file: TextIO, header: Sequence[str] | None, rows: Iterable[Sequence
     plain = csv.writer(file, lineterminator="\n")
     quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in itertools.chain([header] if header else [], rows):
-        is_risky = any(isinstance(cell, str) and _BREAKS.search(cell) for cell in row)
-        (quoted if is_risky else plain).writerow(map(guard, row))
+        needs_quotes = any(isinstance(cell, str) and _SEPARATORS.search(cell) for cell in row)
+        (quoted if needs_quotes else plain).writerow(map(_escape_formula, row))
 
 
 def cells(header: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Iterator[list[object]]:
-    """A missing key leaves its cell empty."""
+    """Converts dicts to rows in the order of `header`. A missing key gives an empty cell."""
     return ([row.get(column, "") for column in header] for row in rows)
 
 

@@ -1,4 +1,4 @@
-"""Data parallelism: a mesh with one axis, over which batches are split and all else repeated."""
+"""Data parallelism: a one-axis mesh over which batches are sharded and all else is replicated."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from plantjax.core.hardware import Platform
 
 class Devices:
     def __init__(self, devices: Sequence[Any]) -> None:
-        # By process, so that each host's rows of a batch are one slice.
+        # Sorted by process, so that each host's rows of a batch are contiguous.
         ordered = sorted(devices, key=lambda device: (device.process_index, device.id))
         mesh = Mesh(np.array(ordered), ("batch",), axis_types=(AxisType.Auto,))
         self.count = len(ordered)
@@ -27,18 +27,18 @@ class Devices:
         self.sharded = NamedSharding(mesh, PartitionSpec("batch"))
 
     def __str__(self) -> str:
-        spread = f" in {self.processes} processes" if self.processes > 1 else ""
-        return f"{self.count} x {self.kind}{spread}"
+        suffix = f" in {self.processes} processes" if self.processes > 1 else ""
+        return f"{self.count} x {self.kind}{suffix}"
 
     @classmethod
     def first_local(cls) -> "Devices":
-        """One device of this process, for work on which processes need not wait for each other."""
+        """Returns one device of this process, for work that needs no other process."""
         return cls(jax.local_devices()[:1])
 
     def jit(
         self, function: Callable[..., Any], options: Mapping[str, Any], *, donate: bool = False
     ) -> Any:
-        """`function` over the mesh, with replicated results. It may `donate` its first argument."""
+        """Compiles `function` with replicated outputs. `donate` donates its first argument."""
         return jax.jit(
             function,
             out_shardings=self.replicated,
@@ -47,18 +47,18 @@ class Devices:
         )
 
     def own_rows(self, batch_size: int) -> slice:
-        """This process's part of a global batch."""
-        share = batch_size // self.processes
-        return slice(self._rank * share, (self._rank + 1) * share)
+        """Returns this process's slice of a global batch."""
+        local_size = batch_size // self.processes
+        return slice(self._rank * local_size, (self._rank + 1) * local_size)
 
-    def shard(self, own_rows: Any) -> Any:
-        """A global batch from each process's own rows of it."""
+    def shard(self, local_batch: Any) -> Any:
+        """Builds a sharded global batch from each process's local rows."""
         if self.processes == 1:
-            return jax.device_put(own_rows, self.sharded)
-        return jax.make_array_from_process_local_data(self.sharded, jax.device_get(own_rows))
+            return jax.device_put(local_batch, self.sharded)
+        return jax.make_array_from_process_local_data(self.sharded, jax.device_get(local_batch))
 
     def replicate(self, tree: Any) -> Any:
-        """Host arrays that every process has, on every device."""
+        """Copies host arrays to every device. All processes must pass the same values."""
         return jax.tree.map(
             # device_put would first compare the hosts' copies over the network.
             lambda x: jax.make_array_from_callback(x.shape, self.replicated, lambda _: x),
@@ -69,7 +69,7 @@ class Devices:
 def choose(
     requested: int, batch_size: int, is_worthwhile: Callable[[int], bool]
 ) -> tuple[Devices, str]:
-    """The devices for a run, and a sentence on why if there was a choice."""
+    """Returns the devices for a run and, if there was a choice, a sentence that explains it."""
     available = jax.devices()
     if requested > len(available):
         raise UserError(
@@ -77,7 +77,7 @@ def choose(
         )
     if jax.process_count() > 1:
         if requested not in (0, len(available)):
-            raise UserError("Several processes use all their devices. Set train.devices=0.")
+            raise UserError("A multi-process run uses all its devices. Set train.devices=0.")
         requested = len(available)
     if requested:
         if batch_size % requested:
@@ -89,14 +89,14 @@ def choose(
             )
         return Devices(available[:requested]), ""
 
-    dividing = [n for n in range(1, len(available) + 1) if batch_size % n == 0]
-    count = max(n for n in dividing if n == 1 or is_worthwhile(n))
+    divisors = [n for n in range(1, len(available) + 1) if batch_size % n == 0]
+    count = max(n for n in divisors if n == 1 or is_worthwhile(n))
     if len(available) == 1:
         return Devices(available), ""
     if count == len(available):
         reason = "each has enough work"
-    elif count == dividing[-1]:
-        reason = f"more do not divide train.batch_size={batch_size}"
+    elif count == divisors[-1]:
+        reason = f"more devices do not divide train.batch_size={batch_size}"
     else:
         reason = f"at train.batch_size={batch_size}, more are not worth their communication"
     return Devices(available[:count]), (
@@ -122,7 +122,7 @@ def is_main_process() -> bool:
 
 
 def any_process(is_true_here: bool) -> bool:
-    """Whether it holds in any process. All must ask."""
+    """Whether the flag is true in any process. Every process must call this."""
     if jax.process_count() == 1:
         return is_true_here
     with jax.transfer_guard("allow"):
@@ -131,10 +131,10 @@ def any_process(is_true_here: bool) -> bool:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Every process waits for the others at the end. One that fails ends them through `hosts`."""
+    """Ends in a barrier over all processes. If one fails, `hosts.fail` ends the others."""
     try:
         yield
-    except Diverged:  # All see the same loss, and the leader needs time to keep the best epoch.
+    except Diverged:  # Every process raises this, and process 0 needs time to save the best epoch.
         hosts.barrier("a diverged loss")
         raise
     hosts.barrier("the end of a phase")

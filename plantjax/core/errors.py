@@ -10,7 +10,7 @@ class UserError(Exception):
 
 
 class Diverged(UserError):
-    """The loss has exploded. The same settings would end the same way."""
+    """The training loss has diverged. A retry with the same settings would diverge too."""
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
@@ -22,7 +22,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
 
 
 def indented_list(lines: Sequence[str], limit: int = 10) -> str:
-    """The first few `lines`, indented, to follow a colon in a message."""
+    """Formats the first `limit` lines as an indented list, to follow a colon in a message."""
     shown = list(lines[:limit])
     if len(lines) > limit:
         shown.append(f"... and {len(lines) - limit:,} more")
@@ -30,12 +30,12 @@ def indented_list(lines: Sequence[str], limit: int = 10) -> str:
 
 
 def first_line(error: Exception | str) -> str:
-    """Of a library's message, which can run to pages."""
+    """Returns the first line of a library's error message, which can run to pages."""
     return str(error).strip().partition("\n")[0]
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest of `known`, or all of them."""
+    """Returns a sentence that suggests the closest match in `known`, or else lists them all."""
     known = list(known)
     if close := difflib.get_close_matches(typed, known, n=1, cutoff=0.7):
         return f"Did you mean {close[0]}?"

@@ -1,4 +1,4 @@
-"""What this machine computes on, and the choices that follow from it."""
+"""Starts JAX, detects the hardware and holds the defaults that depend on it."""
 
 import contextlib
 import ctypes
@@ -25,19 +25,19 @@ _HUGE_PAGE_HEAP_BYTES = 2**33
 
 @dataclasses.dataclass(frozen=True)
 class Platform:
-    """Everything that differs by platform, as one value, so that any of it can run on a CPU."""
+    """All settings that depend on the hardware, so that tests can run a GPU's on a CPU."""
 
     precision: str
     kernels: str  # A key of `models.kernels.KERNELS`.
     augment_on: str
     resident_bytes: float  # How much of each device's memory the photos may take.
-    feature_batch_size: int  # For a backbone at 224 px; on a CPU, what stays in the cache.
+    feature_batch_size: int  # For a backbone at 224 px. On a CPU, small enough for its cache.
     steps_in_flight: int  # How far the host may run ahead of the device.
-    # For the keys that a config leaves to `sizing`.
-    pixels_per_run: float  # Through the backbone, at an effort of 1.
+    # Budgets from which `sizing` fills in the config keys that are left automatic.
+    pixels_per_run: float  # Pixels that pass through the backbone, at an effort of 1.
     pixels_per_batch: float
-    least_epochs: int  # Of gradient steps, where any are called for.
-    # Rough figures, assumed and not measured, that decide only how many devices are worthwhile.
+    least_epochs: int  # The minimum, for a run that uses gradient descent.
+    # Rough estimates, not measurements. They only decide how many devices to use.
     flops_per_second: float
     link_bytes_per_second: float
     least_images_per_device: int
@@ -87,13 +87,13 @@ def start() -> Platform:
         nvidia.refuse_an_idle_gpu()
         return CPU
     capability = str(getattr(device, "compute_capability", ""))
-    before_bfloat16 = capability[:1].isdigit() and float(capability) < 8
-    if before_bfloat16:
+    lacks_bfloat16 = capability[:1].isdigit() and float(capability) < 8
+    if lacks_bfloat16:
         nvidia.refuse_too_new_a_cudnn(device.device_kind, float(capability))
     memory = (device.memory_stats() or {}).get("bytes_limit")
     return dataclasses.replace(
         GPU,
-        precision="float32" if before_bfloat16 else "bfloat16",
+        precision="float32" if lacks_bfloat16 else "bfloat16",
         resident_bytes=memory / 2 if memory else GPU.resident_bytes,
     )
 
@@ -104,25 +104,26 @@ def count_local_devices() -> int:
 
 
 def _cache_compiled_programs() -> None:
-    """A cache that cannot be written costs only time."""
+    """Enables JAX's persistent compilation cache. Failing to write to it is not an error."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    # XLA's own caches for a GPU lie in the same folder, and a failed write there fails the compile.
+    # XLA's GPU caches would use the same folder, and a failed write there aborts compilation.
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """XLA allocates each step's buffers anew. glibc would map them anew too, fault by fault.
+    """Makes glibc reuse freed memory for the rest of the process. Best called before JAX starts.
 
-    This holds for the rest of the process. It works best before JAX starts.
+    XLA allocates new buffers for each step. By default glibc would map fresh pages for them every
+    time, at the cost of a page fault each.
     """
     if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
         for setting, value in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(setting, value)
-        # NumPy asks for huge pages for a large array. Freed untouched, it leaves such a heap.
+        # NumPy requests huge pages for a large array. Freeing it leaves a heap that uses them.
         with contextlib.suppress(MemoryError):
             np.empty(_HUGE_PAGE_HEAP_BYTES, np.uint8)
         # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
@@ -133,15 +134,15 @@ def ask_for_cpu() -> None:
     jax.config.update("jax_platforms", "cpu")
 
 
-def ask_for_gpus(places: Iterable[int]) -> None:
-    """By their places among the visible ones. It must come before JAX starts."""
-    jax.config.update("jax_cuda_visible_devices", ",".join(map(str, places)))
+def ask_for_gpus(indices: Iterable[int]) -> None:
+    """Restricts JAX to these indices among the visible GPUs. Call it before JAX starts."""
+    jax.config.update("jax_cuda_visible_devices", ",".join(map(str, indices)))
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Joins one run over several processes: as told, or as the cluster's scheduler says."""
+    """Joins a multi-process run, using the arguments or else the scheduler's environment."""
     hosts.join(coordinator, processes, process_id)
     start()
     hosts.refuse_unequal_shares()
-    # Connecting allows the others only 30 s, so it cannot wait until each has decoded its photos.
+    # The first collective waits only 30 s for the others, so run it before the slow decoding.
     hosts.barrier("the start")

@@ -1,4 +1,4 @@
-"""One run over several processes: joining them, waiting for them, and ending together."""
+"""Multi-process runs: initialisation, barriers and a coordinated exit."""
 
 import jax
 import numpy as np
@@ -9,17 +9,17 @@ from plantjax.core import launchers, stopping
 from plantjax.core.errors import UserError
 from plantjax.core.watchdog import Watchdog
 
-_HEARTBEAT_SECONDS = 20  # After this much silence, JAX takes a process for dead and ends the rest.
+_HEARTBEAT_SECONDS = 20  # If a process is silent for this long, JAX ends all the others.
 _watchdog: Watchdog | None = None
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """As told, or as Slurm or MPI says. It must come before JAX starts."""
+    """Initialises `jax.distributed` from the arguments, Slurm or MPI. Call it before JAX starts."""
     global _watchdog
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
-    # XLA shares a GPU program's autotuning out among the processes. One that found the program in
-    # its cache would never do its share, and the others would wait for it. Even a shared folder
-    # can answer them differently, and tuning apart can order their collectives differently.
+    # XLA divides GPU autotuning among the processes. One with a cache hit would skip its part, and
+    # the others would hang. Even a shared cache folder can hit for some and miss for others, and
+    # autotuning separately can order their collectives differently.
     jax.config.update("jax_enable_compilation_cache", False)
     on_loopback = (coordinator or "").startswith(("127.", "localhost:"))
     try:
@@ -44,7 +44,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
 
 
 def refuse_unequal_shares() -> None:
-    """Each process loads an equal part of every batch."""
+    """Requires equal device counts, because each process loads an equal part of every batch."""
     counts = np.bincount([device.process_index for device in jax.devices()]).tolist()
     if len(set(counts)) > 1:
         raise UserError(
@@ -54,7 +54,7 @@ def refuse_unequal_shares() -> None:
 
 
 def barrier(name: str) -> None:
-    """Waits for every process, and checks that all have come to the same `name`."""
+    """Waits for every process, and checks that all have reached the barrier of this `name`."""
     if distributed.global_state.num_processes == 1:
         return
     try:
@@ -68,13 +68,13 @@ def barrier(name: str) -> None:
 
 
 def leave() -> None:
-    """Ends a command that has succeeded here, once it has everywhere."""
+    """Waits until the command has succeeded in every process, and then stops the watchdog."""
     if _watchdog:
         barrier("the end of the command")
         _watchdog.stop()
 
 
 def fail(status: int, message: str) -> None:
-    """If other processes have joined, ends them and this one with that status and message."""
+    """In a multi-process run, ends every process with this exit status and message."""
     if _watchdog:
         _watchdog.fail(status, message)

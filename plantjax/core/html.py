@@ -1,4 +1,4 @@
-"""Self-contained HTML, from the files in templates/. Users' text in it stays text."""
+"""Renders self-contained HTML from the files in templates/, escaping the user's text."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from plantjax.core import storage
 
 
 def render(template: str, **context: Any) -> str:
-    page = _templates().get_template(template).render(context)
+    page = _environment().get_template(template).render(context)
     # A file name that is not valid UTF-8 must not make the page invalid too.
     return page.encode(errors="replace").decode()
 
@@ -22,13 +22,13 @@ def write(path: Path, template: str, **context: Any) -> None:
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("plantjax"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.tests["nan"] = lambda cell: isinstance(cell, float) and math.isnan(cell)
-    return templates
+    environment.tests["nan"] = lambda cell: isinstance(cell, float) and math.isnan(cell)
+    return environment

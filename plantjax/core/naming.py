@@ -1,4 +1,4 @@
-"""How names are listed and compared."""
+"""Sorts, lists and compares names."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ def natural_key(name: str) -> tuple[list[int | str], str]:
 
 
 def naturally_sorted(names: Iterable[str]) -> list[str]:
-    """Sorted with numbers as numbers: c_2 before c_10."""
+    """Sorts digits by their numeric value, so that c_2 comes before c_10."""
     return sorted(names, key=natural_key)
 
 
@@ -21,5 +21,5 @@ def short_list(names: Sequence[str], limit: int = 5) -> str:
 
 
 def loose_name(name: str) -> str:
-    # macOS stores accents apart from their letters, and Windows ignores case.
+    """Normalises a name for comparison: macOS decomposes accents, and Windows ignores case."""
     return unicodedata.normalize("NFKC", name).casefold()

@@ -1,4 +1,4 @@
-"""This machine's NVIDIA GPUs, and what to install for them."""
+"""Detects NVIDIA GPUs that JAX cannot use, and says what to install for them."""
 
 import importlib.metadata
 import os
@@ -11,7 +11,7 @@ import jax
 from plantjax.core.errors import UserError
 
 USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
-_NO_GPU = (6, 9, 12)  # nvidia-smi's exit statuses for no device, driver or library: a login node.
+_NO_GPU_STATUSES = (6, 9, 12)  # From nvidia-smi: no device, driver or library, as on a login node.
 _TURING = 7.5  # CUDA 13 and cuDNN 9.11 dropped the GPUs before this compute capability.
 _CUDNN_BEFORE_TURING = '"nvidia-cudnn-cu12==9.10.2.21"'
 
@@ -19,28 +19,28 @@ _CUDNN_BEFORE_TURING = '"nvidia-cudnn-cu12==9.10.2.21"'
 def count_visible() -> int:
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return 0 if listed in ("", "-1") else len(listed.split(","))
-    answer = _query()
-    return len(answer.stdout.splitlines()) if answer and not answer.returncode else 0
+    result = _run_nvidia_smi()
+    return len(result.stdout.splitlines()) if result and not result.returncode else 0
 
 
 def refuse_an_idle_gpu(jax_error: str = "") -> None:
-    """For when JAX has started without a GPU, or has failed to start."""
+    """Raises if the machine has a GPU. Call it when JAX has failed or fallen back to the CPU."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if hidden or (jax.config.values["jax_platforms"] or "").startswith("cpu"):
         return
-    answer = _query()
-    if not answer or answer.returncode in _NO_GPU or not answer.stdout.strip():
+    result = _run_nvidia_smi()
+    if not result or result.returncode in _NO_GPU_STATUSES or not result.stdout.strip():
         return
-    if answer.returncode:
+    if result.returncode:
         raise UserError(
-            f"JAX cannot use this machine's NVIDIA GPU. nvidia-smi says: {answer.stdout.strip()}\n"
-            f"Repair the driver; after an upgrade, a reboot often does. {USE_THE_CPU}"
+            f"JAX cannot use this machine's NVIDIA GPU. nvidia-smi says: {result.stdout.strip()}\n"
+            f"Repair the driver. After an upgrade, a reboot is often enough. {USE_THE_CPU}"
         )
-    name, _, details = answer.stdout.splitlines()[0].partition(", ")
+    name, _, details = result.stdout.splitlines()[0].partition(", ")
     driver, capability, *_ = [*map(float, re.findall(r"(\d+\.\d+)[.\d]*", details)), 0, 0]
     cuda = 13 if driver >= 580 and capability >= _TURING else 12
     problem = f"This machine has an NVIDIA GPU ({name}), but JAX cannot use it."
-    if jax_error and _installed(f"jax-cuda{cuda}-plugin") == jax.__version__:
+    if jax_error and _installed_version(f"jax-cuda{cuda}-plugin") == jax.__version__:
         raise UserError(
             f"{problem} Its CUDA build is installed, and says: {jax_error}\nCheck that the GPU is "
             f"free, and that CUDA_VISIBLE_DEVICES and the job's options include it. {USE_THE_CPU}"
@@ -53,8 +53,8 @@ def refuse_an_idle_gpu(jax_error: str = "") -> None:
 
 
 def refuse_too_new_a_cudnn(name: str, capability: float) -> None:
-    """JAX would start, and then fail at the first convolution."""
-    version = _installed("nvidia-cudnn-cu12")
+    """Raises if cuDNN has dropped this GPU. JAX would only fail at the first convolution."""
+    version = _installed_version("nvidia-cudnn-cu12")
     if capability < _TURING and [*map(int, re.findall(r"\d+", version))] >= [9, 11]:
         raise UserError(
             f"cuDNN {version} does not support this GPU ({name}). Install the last that does:\n"
@@ -62,14 +62,14 @@ def refuse_too_new_a_cudnn(name: str, capability: float) -> None:
         )
 
 
-def _query() -> subprocess.CompletedProcess[str] | None:
-    """A line for each GPU."""
+def _run_nvidia_smi() -> subprocess.CompletedProcess[str] | None:
+    """Runs nvidia-smi, which prints a line for each GPU. Returns None if it is not installed."""
     if not shutil.which("nvidia-smi"):
         return None
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     return subprocess.run(query, capture_output=True, text=True, check=False)
 
 
-def _installed(package: str) -> str:
-    """Its version, or an empty string."""
-    return next((found.version for found in importlib.metadata.distributions(name=package)), "")
+def _installed_version(package: str) -> str:
+    """Returns the package's version, or "" if it is not installed."""
+    return next((dist.version for dist in importlib.metadata.distributions(name=package)), "")

@@ -1,4 +1,4 @@
-"""Overlaps the host's work with the device's: loading before it, and finishing after it."""
+"""Runs loading and post-processing in threads, so that they overlap with the device's work."""
 
 import collections
 import contextlib
@@ -11,24 +11,24 @@ import grain
 
 T = TypeVar("T")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_AHEAD = 8
+_MAX_PENDING = 8
 
 
 @contextlib.contextmanager
 def prefetched(pipeline: grain.MapDataset, threads: int) -> Iterator[Iterator[Any]]:
-    """The pipeline's elements in order, computed ahead. Threads start sooner than processes."""
+    """Yields the pipeline's elements in order, prefetched by threads, which start quickly."""
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
     with contextlib.closing(iter(pipeline.to_iter_dataset(options))) as elements:
         yield elements
 
 
-def mapped(work: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
-    """Like `map`, in threads, with only a few results held. `arguments` are read in this one."""
-    running = collections.deque[Future[T]]()
-    with ThreadPoolExecutor(min(THREADS, _AHEAD)) as pool:
-        for own in zip(*arguments, strict=True):
-            running.append(pool.submit(work, *own))
-            if len(running) > _AHEAD:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+def mapped(function: Callable[..., T], *iterables: Iterable[Any]) -> Iterator[T]:
+    """Like `map`, but in threads and with few results pending. The caller's thread reads inputs."""
+    pending = collections.deque[Future[T]]()
+    with ThreadPoolExecutor(min(THREADS, _MAX_PENDING)) as pool:
+        for args in zip(*iterables, strict=True):
+            pending.append(pool.submit(function, *args))
+            if len(pending) > _MAX_PENDING:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until there is something whole to save."""
+"""Handles Ctrl-C and SIGTERM, and defers them until there is a consistent state to save."""
 
 import contextlib
 import signal
@@ -11,29 +11,32 @@ _deferred = threading.Event()
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, as a scheduler sends it."""
+    """Raised on SIGTERM, which is how a scheduler stops a job."""
 
 
-def exit_status(number: int) -> int:
-    """As a shell reports a program that this signal has ended."""
-    return 128 + number
+def exit_status(signum: int) -> int:
+    """Returns the status that a shell reports for a program killed by this signal."""
+    return 128 + signum
 
 
 @contextlib.contextmanager
 def terminable() -> Iterator[None]:
-    """Within, SIGTERM unwinds the program as Ctrl-C does."""
+    """Makes SIGTERM raise an exception inside the block, as Ctrl-C does."""
 
     def terminate(*_: object) -> None:
         raise Terminated
 
-    with _handling(signal.SIGTERM, terminate):
+    with _handler(signal.SIGTERM, terminate):
         yield
 
 
 @contextlib.contextmanager
 def immediate() -> Iterator[None]:
-    """Within, either signal kills the process, for a long wait in which Python does not run."""
-    with _handling(signal.SIGINT, signal.SIG_DFL), _handling(signal.SIGTERM, signal.SIG_DFL):
+    """Lets either signal kill the process, for long native calls that block Python's handlers."""
+    with (
+        _handler(signal.SIGINT, signal.SIG_DFL),
+        _handler(signal.SIGTERM, signal.SIG_DFL),
+    ):
         yield
 
 
@@ -43,19 +46,19 @@ def is_deferred() -> bool:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[Callable[[], bool]]:
-    """Gives whether a stop has been asked for, and at the end passes the signal on.
+    """Defers signals to the end of the block, and yields a function that says if one has come.
 
-    A second Ctrl-C does not wait.
+    A second Ctrl-C interrupts at once.
     """
     received: list[int] = []
 
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in received:
+    def record(signum: int, _: object) -> None:
+        if signum == signal.SIGINT and signum in received:
             received.clear()
             raise KeyboardInterrupt
-        received.append(number)
+        received.append(signum)
 
-    with _handling(signal.SIGINT, note), _handling(signal.SIGTERM, note):
+    with _handler(signal.SIGINT, record), _handler(signal.SIGTERM, record):
         _deferred.set()
         try:
             yield lambda: bool(received)
@@ -66,16 +69,16 @@ def deferred() -> Iterator[Callable[[], bool]]:
 
 
 @contextlib.contextmanager
-def _handling(number: int, handler: Callable[[int, object], None] | int) -> Iterator[None]:
-    before = signal.getsignal(number)
-    if threading.current_thread() is not threading.main_thread() or before in (
+def _handler(signum: int, handler: Callable[[int, object], None] | int) -> Iterator[None]:
+    previous = signal.getsignal(signum)
+    if threading.current_thread() is not threading.main_thread() or previous in (
         signal.SIG_IGN,
         None,
     ):
         yield
         return
-    signal.signal(number, handler)
+    signal.signal(signum, handler)
     try:
         yield
     finally:
-        signal.signal(number, before)
+        signal.signal(signum, previous)

@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done, and the user's cache folder."""
+"""Atomic writes, and the user's cache folder."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def cached(name: str, fill: Callable[[Path], object]) -> Path:
-    """The cache entry `name`, a folder that `fill` fills on first use: whole or not at all."""
+    """Returns the cache's folder `name`, which `fill` builds atomically on first use."""
     entry = cache_folder() / name
     if entry.is_dir():
         with contextlib.suppress(OSError):  # A cache may be read-only.
@@ -42,7 +42,7 @@ def cached(name: str, fill: Callable[[Path], object]) -> Path:
 
 
 def build(entry: Path, fill: Callable[[Path], object]) -> None:
-    """A new folder that appears once `fill` has filled it."""
+    """Creates the folder `entry` atomically, by renaming a temporary one that `fill` has filled."""
     partial = entry.with_name(entry.name + PARTIAL)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
@@ -55,7 +55,7 @@ def build(entry: Path, fill: Callable[[Path], object]) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` once it is complete. Bytes go to its `buffer`."""
+    """Opens a text file that atomically replaces `path`. Write bytes to its `buffer`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:

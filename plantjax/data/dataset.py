@@ -15,20 +15,23 @@ from plantjax.data.splits import leaks, signatures
 from plantjax.data.splits.near_duplicates import NearDuplicates
 from plantjax.data.targets import Labelled, Target
 
-_FACTS = {"sha256": "content", "target_sha256": "mask"}
+_HASH_FIELDS = {"sha256": "content", "target_sha256": "mask"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     index: Index
-    photos: dict[str, Photo]  # By sample's file.
+    photos: dict[str, Photo]  # Keyed by `Sample.file`.
     target: Target
-    trained: frozenset[str] = frozenset()  # Files that the run's ancestors have trained on,
-    selected: frozenset[str] = frozenset()  # and contents on which they chose their epochs.
-    familiar: frozenset[str] = frozenset()  # Files that may be of groups that they trained on.
+    # What was seen by the earlier runs from whose weights this run starts.
+    trained: frozenset[str] = frozenset()  # Files that they trained on.
+    selected: frozenset[str] = frozenset()  # Hashes of the photos that chose their best epochs.
+    familiar: frozenset[str] = frozenset()  # Files that may share a group with their training data.
     near_duplicates: NearDuplicates = dataclasses.field(default_factory=NearDuplicates)
-    skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Each file's fault.
-    validates_as_given: bool = False  # Whether epochs are judged on leaked photos in any case.
+    skipped: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # Each unreadable file's error.
+    validates_as_given: bool = False  # Whether validation always includes leaked photos.
 
     @property
     def samples(self) -> list[Sample]:
@@ -54,7 +57,7 @@ class Dataset:
         return [name for name in ALL_SPLITS if name in SPLITS or self.samples_in(name)]
 
     def array_samples(self, name: str) -> list[Sample]:
-        """The rows of a split's arrays. Training's are the same in every fold, which share them."""
+        """Returns the samples in a split's cached arrays. All folds share one training array."""
         if name == "train":
             return [sample for sample in self.samples if sample.split in (name, FOLD, GAP)]
         return (
@@ -67,11 +70,11 @@ class Dataset:
         return [self.photos[sample.file] for sample in samples]
 
     def signatures(self) -> np.ndarray:
-        """uint8 [N, 32, 32], by which near-duplicates of the samples are known."""
+        """Returns the samples' signatures for near-duplicate search: uint8 [N, 32, 32]."""
         return signatures.of(self.thumbnails())
 
     def thumbnails(self) -> np.ndarray:
-        """uint8 [N, 32, 32, 3] of the samples, from the one cache entry of all that was read."""
+        """Returns uint8 [N, 32, 32, 3], taken from the one cache entry that covers all `photos`."""
         rows = {file: row for row, file in enumerate(self.photos)}
         return cache.thumbnails(list(self.photos.values()))[[rows[s.file] for s in self.samples]]
 
@@ -88,27 +91,31 @@ class Dataset:
         return self.with_index(dataclasses.replace(self.index, samples=list(samples)))
 
     def fingerprint(self) -> str:
-        """Of relative paths, contents and targets, so that a copy has the same one."""
-        facts = sorted((s.file, s.sha256, s.target_sha256 or s.target) for s in self.samples)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        """Hashes relative paths, contents and targets, so that a copy of the data hashes alike."""
+        entries = sorted((s.file, s.sha256, s.target_sha256 or s.target) for s in self.samples)
+        return hashlib.sha256(ascii(entries).encode()).hexdigest()
 
     def changes_since(self, stored: Sequence[Sample], *, in_groups: bool = True) -> list[str]:
-        # What is inferred may differ between versions, and is no change to the data.
+        """Describes each difference between the `stored` samples and the current ones."""
+        # Inferred groups may differ between versions of plantjax, so they are not compared.
         before, after = (
             {s.file: vars(s) | {"group": "" if s.inferred else s.group} for s in samples}
             for samples in (stored, self.samples)
         )
+        fields = ["target", "given_split", "group"] if in_groups else ["target", "given_split"]
         changes = [f"{file}: missing" for file in before if file not in after]
-        for file, now in after.items():
-            if not (was := before.get(file)):
+        for file, new in after.items():
+            if not (old := before.get(file)):
                 changes.append(f"{file}: new")
                 continue
             changes += [
-                f"{file}: {name} changed" for fact, name in _FACTS.items() if was[fact] != now[fact]
+                f"{file}: {name} changed"
+                for field, name in _HASH_FIELDS.items()
+                if old[field] != new[field]
             ]
             changes += [
-                f"{file}: {fact} was {was[fact]!r}, is now {now[fact]!r}"
-                for fact in ("target", "given_split", *["group"] * in_groups)
-                if was[fact] != now[fact]
+                f"{file}: {field} was {old[field]!r}, is now {new[field]!r}"
+                for field in fields
+                if old[field] != new[field]
             ]
         return changes

@@ -1,4 +1,4 @@
-"""From data.path to an index of photos."""
+"""Resolves data.path, detects its layout and reads it into an `Index`."""
 
 import dataclasses
 import itertools
@@ -37,59 +37,64 @@ def is_fetched(path: str) -> bool:
 
 def read(request: Request) -> Index:
     target = request.target
-    index = _listed_folders(request) if request.folders else _by_layout(request)
-    index = _without(dataclasses.replace(index, class_of=target.class_of), request.unreadable)
-    # Where the top directories are not classes, scores are also given for each of them.
+    index = _read_listed_folders(request) if request.folders else _read_layout(request)
+    index = _drop_unreadable(
+        dataclasses.replace(index, class_of=target.class_of), request.unreadable
+    )
+    # Top-level folders that are not classes become subsets, each with metrics of its own.
     if not any(sample.subset or target.class_of(sample) for sample in index.samples):
-        index = dataclasses.replace(index, samples=list(map(_in_its_directory, index.samples)))
+        index = dataclasses.replace(index, samples=list(map(_with_folder_subset, index.samples)))
     return target.parse(index, request)
 
 
-def without_masks(folder: Path, found: list[Path]) -> list[Path]:
-    """The images `found` under `folder`, but for those that a layout would take for masks."""
-    mask_places = [masks for _, masks in mask_folders.pairs(folder) if masks]
+def without_masks(folder: Path, images: list[Path]) -> list[Path]:
+    """Filters the `images` under `folder`, dropping those that a layout would read as masks."""
+    mask_dirs = [masks for _, masks in mask_folders.pairs(folder) if masks]
     stems = (
-        str(path).removesuffix(cvppp.PHOTO) for path in found if path.name.endswith(cvppp.PHOTO)
+        str(path).removesuffix(cvppp.PHOTO) for path in images if path.name.endswith(cvppp.PHOTO)
     )
     companions = {stem + ending for stem in stems for ending in cvppp.COMPANIONS}
     return [
         path
-        for path in found
-        if str(path) not in companions and not any(map(path.is_relative_to, mask_places))
+        for path in images
+        if str(path) not in companions and not any(map(path.is_relative_to, mask_dirs))
     ]
 
 
-def _without(index: Index, unreadable: Collection[Path]) -> Index:
+def _drop_unreadable(index: Index, unreadable: Collection[Path]) -> Index:
     if not unreadable:
         return index
-    gone = {files.relative(path, index.root) for path in unreadable}
-    left = index.where(lambda s: s.file not in gone and not (index.has_masks and s.target in gone))
-    if not left.samples:
-        raise UserError("No photo is left.")
-    return left
+    dropped = {files.relative(path, index.root) for path in unreadable}
+    kept = index.where(
+        lambda s: s.file not in dropped and not (index.has_masks and s.target in dropped)
+    )
+    if not kept.samples:
+        raise UserError("No photo is left once the unreadable files are skipped.")
+    return kept
 
 
-def _in_its_directory(sample: Sample) -> Sample:
+def _with_folder_subset(sample: Sample) -> Sample:
+    """Sets the subset to the first parent folder whose name is not generic, like train/ or img/."""
     parts = sample.file.split("/")[:-1]
-    telling = (
+    candidates = (
         p for p in parts if not split_named(p) and p.lower() not in (*mask_folders.IMAGES, "..")
     )
-    return dataclasses.replace(sample, subset=next(telling, ""))
+    return dataclasses.replace(sample, subset=next(candidates, ""))
 
 
-def _listed_folders(request: Request) -> Index:
+def _read_listed_folders(request: Request) -> Index:
     if request.table:
         raise UserError("data.folders and data.table both give the labels. Set only one.")
-    is_folder = request.path and not is_fetched(request.path)  # A config's download does not apply.
+    is_folder = request.path and not is_fetched(request.path)  # Ignore a default download.
     return class_folders.read_listed(_locate(request) if is_folder else Path.cwd(), request.folders)
 
 
-def _by_layout(request: Request) -> Index:
+def _read_layout(request: Request) -> Index:
     root = _locate(request)
     if root.is_file():
         request, root = dataclasses.replace(request, table=str(root)), root.parent
     if not request.table:
-        root = _unwrapped(root)
+        root = _skip_wrappers(root)
     index = next(filter(None, (layout(root, request) for layout in LAYOUTS.values())))
     samples = index.samples
     if not any(sample.given_split for sample in samples):
@@ -117,24 +122,27 @@ def _locate(request: Request) -> Path:
     return location
 
 
-def _unwrapped(root: Path) -> Path:
-    """Steps into the lone folder that unpacking an archive often leaves around the data."""
-    passed = set()
+def _skip_wrappers(root: Path) -> Path:
+    """Descends through the single wrapper folders that unpacking an archive often leaves."""
+    visited = set()
     while True:
-        passed.add(root.resolve())
+        visited.add(root.resolve())
         photos, subfolders = files.contents(root)
-        filled = list(itertools.islice(filter(files.has_photos, subfolders), 2))
-        if len(filled) != 1 or filled[0].resolve() in passed:
+        nonempty = list(itertools.islice(filter(files.has_photos, subfolders), 2))
+        if len(nonempty) != 1 or nonempty[0].resolve() in visited:
             return root
-        if _is_top(root, subfolders):
+        if _is_dataset_root(root, subfolders):
             return root
-        inner_photos, inner = files.contents(filled[0])
-        holds_classes = _is_top(filled[0], inner) or sum(map(files.has_photos, inner)) > 1
+        inner_photos, inner_folders = files.contents(nonempty[0])
+        holds_classes = (
+            _is_dataset_root(nonempty[0], inner_folders)
+            or sum(map(files.has_photos, inner_folders)) > 1
+        )
         if (photos or inner_photos) and not holds_classes:
-            return root  # It is a class.
-        root = filled[0]
+            return root  # The single subfolder is a class, not a wrapper.
+        root = nonempty[0]
 
 
-def _is_top(folder: Path, subfolders: Sequence[Path]) -> bool:
+def _is_dataset_root(folder: Path, subfolders: Sequence[Path]) -> bool:
     has_splits = any(split_named(subfolder.name) for subfolder in subfolders)
     return has_splits or plantvillage.is_release(folder) or bool(tables.default_table(folder))

@@ -1,4 +1,4 @@
-"""Drawn images, for trying plantjax with no data.
+"""Synthetic data sets, for trying plantjax with no data.
 
 python -m plantjax.data.generated rosettes NEW_FOLDER
 """

@@ -1,4 +1,4 @@
-"""Drawn leaves with disease-like marks. They are not photos."""
+"""Synthetic leaves with disease-like marks, for classification."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 _IMAGES_PER_CLASS = 400
 _SIDE = 96
-_DRAWN = 2 * _SIDE  # Drawn large and reduced, for smooth edges.
+_CANVAS_SIDE = 2 * _SIDE  # Leaves are drawn large and then downsampled, for smooth edges.
 
 Colour = tuple[int, int, int]
 Spot = Callable[[float, Colour], None]  # Draws a disc of that radius at one place on the blade.
@@ -50,33 +50,37 @@ def write(root: Path, images_per_class: int = _IMAGES_PER_CLASS) -> None:
 
 
 def draw_leaf(rng: np.random.Generator, condition: str) -> Image.Image:
-    length, width = rng.uniform(0.36, 0.46) * _DRAWN, rng.uniform(0.2, 0.28) * _DRAWN
+    length, width = rng.uniform(0.36, 0.46) * _CANVAS_SIDE, rng.uniform(0.2, 0.28) * _CANVAS_SIDE
 
-    def at(along: float, across: float) -> tuple[float, float]:
-        """A point on the blade, from coordinates in [-1, 1] that follow its outline."""
+    def point(along: float, across: float) -> tuple[float, float]:
+        """Maps coordinates in [-1, 1], which follow the blade's outline, to pixels."""
         half_width = width * (1 - along**2) * (1 - 0.3 * along)
-        return _DRAWN / 2 + along * length, _DRAWN / 2 + across * half_width
+        return _CANVAS_SIDE / 2 + along * length, _CANVAS_SIDE / 2 + across * half_width
 
     green = rng.uniform((45, 105, 35), (95, 160, 70))
-    blade = Image.new("RGB", (_DRAWN, _DRAWN), tuple(green.astype(int).tolist()))
+    blade = Image.new("RGB", (_CANVAS_SIDE, _CANVAS_SIDE), tuple(green.astype(int).tolist()))
     pen, vein = ImageDraw.Draw(blade), tuple((green + 35).astype(int).tolist())
-    pen.line([at(-1, 0), at(1, 0)], vein, 3)
+    pen.line([point(-1, 0), point(1, 0)], vein, 3)
     for along in np.linspace(-0.8, 0.6, 6).tolist():
-        pen.line([at(along + 0.25, -1), at(along, 0), at(along + 0.25, 1)], vein, 1)
+        pen.line([point(along + 0.25, -1), point(along, 0), point(along + 0.25, 1)], vein, 1)
 
     def new_spot() -> Spot:
-        centre = at(rng.uniform(-0.75, 0.7), rng.uniform(-0.8, 0.8))
+        centre = point(rng.uniform(-0.75, 0.7), rng.uniform(-0.8, 0.8))
         return lambda radius, colour: pen.circle(centre, radius, colour)
 
     MARKS[condition](rng, new_spot)
 
     outline, steps = Image.new("L", blade.size), np.linspace(-1, 1, 40).tolist()
-    ImageDraw.Draw(outline).polygon([at(side * t, side) for side in (1, -1) for t in steps], 255)
+    ImageDraw.Draw(outline).polygon([point(side * t, side) for side in (1, -1) for t in steps], 255)
     angle, shift = rng.uniform(0, 360), tuple(rng.integers(-10, 11, 2).tolist())
     blade = blade.filter(ImageFilter.BoxBlur(1))
     blade, outline = (layer.rotate(angle, translate=shift) for layer in (blade, outline))
 
-    table = rng.uniform(90, 170) + rng.uniform(-15, 15, 3) + rng.normal(0, 8, (6, 6, 1))
-    ground = Image.fromarray(table.astype(np.uint8)).resize(blade.size, Image.Resampling.BILINEAR)
-    pixels = np.asarray(Image.composite(blade, ground, outline).reduce(2)) * rng.uniform(0.8, 1.15)
+    backdrop = rng.uniform(90, 170) + rng.uniform(-15, 15, 3) + rng.normal(0, 8, (6, 6, 1))
+    background = Image.fromarray(backdrop.astype(np.uint8)).resize(
+        blade.size, Image.Resampling.BILINEAR
+    )
+    pixels = np.asarray(Image.composite(blade, background, outline).reduce(2)) * rng.uniform(
+        0.8, 1.15
+    )
     return Image.fromarray((pixels + rng.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8))

@@ -1,4 +1,4 @@
-"""Drawn rosettes with exact masks and counts, in CVPPP's layout. They are not photos."""
+"""Synthetic rosettes with exact masks and leaf counts, in CVPPP's layout."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from PIL import Image, ImageDraw, ImageFilter
 
 _OVERSAMPLING = 2
 _GOLDEN_ANGLE = np.deg2rad(137.5)
-_LEAST_PIXELS = 6  # Of a leaf that shows.
+_MIN_LEAF_PIXELS = 6  # Every leaf must have this many visible pixels.
 _PALETTE = np.vstack([np.zeros(3), np.random.default_rng(0).integers(60, 256, (255, 3))])
 
 
 class Directory(NamedTuple):
     size: tuple[int, int]  # Width and height.
-    leaves: tuple[int, int]
-    slenderness: float
+    leaves: tuple[int, int]  # Minimum and maximum count.
+    slenderness: float  # A leaf's width relative to its length.
     green: tuple[int, int, int]
 
 
@@ -47,34 +47,34 @@ def write(root: Path, images_per_directory: int = 200) -> None:
 
 
 def draw(rng: np.random.Generator, directory: Directory) -> tuple[Image.Image, np.ndarray]:
-    """An RGB image, and its labels uint8 [H, W]: 0, then 1 to n for the leaves, which all show."""
+    """Returns an RGB image and its instance mask uint8 [H, W]: 0 is soil, 1 to n are leaves."""
     size = np.array(directory.size) * _OVERSAMPLING
     while True:
         photo, labels = _soil(rng, size), Image.new("L", tuple(size.tolist()))
         count = int(rng.integers(*directory.leaves, endpoint=True))
-        centre, turn = size * rng.uniform(0.45, 0.55, 2), rng.uniform(0, 2 * np.pi)
+        centre, start_angle = size * rng.uniform(0.45, 0.55, 2), rng.uniform(0, 2 * np.pi)
         longest = size.min() * rng.uniform(0.28, 0.42)
         green = np.array(directory.green) * rng.uniform(0.8, 1.15, 3)
         for leaf in range(count):  # The oldest first; the younger are smaller, paler and on top.
             length = longest * (1 - 0.65 * leaf / count) * rng.uniform(0.88, 1.08)
-            angle = turn + leaf * _GOLDEN_ANGLE + rng.normal(0, 0.12)
+            angle = start_angle + leaf * _GOLDEN_ANGLE + rng.normal(0, 0.12)
             outline = _outline(centre, angle, length, directory.slenderness * rng.uniform(0.8, 1.2))
             shade = green * (0.8 + 0.35 * leaf / count + rng.normal(0, 0.05))
             pen = ImageDraw.Draw(photo)
             pen.polygon(outline, _colour(shade), _colour(0.7 * shade))
             pen.line([tuple(centre), outline[len(outline) // 2]], _colour(1.25 * shade))
             ImageDraw.Draw(labels).polygon(outline, leaf + 1)
-        small = np.asarray(labels.resize(directory.size, Image.Resampling.NEAREST))
-        if np.bincount(small.ravel(), minlength=count + 1).min() >= _LEAST_PIXELS:
+        mask = np.asarray(labels.resize(directory.size, Image.Resampling.NEAREST))
+        if np.bincount(mask.ravel(), minlength=count + 1).min() >= _MIN_LEAF_PIXELS:
             pixels = np.asarray(photo.reduce(_OVERSAMPLING)) * rng.uniform(0.8, 1.2)
             noisy = pixels + rng.normal(0, 3, pixels.shape)
-            return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), small
+            return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), mask
 
 
 def _outline(
     centre: np.ndarray, angle: float, length: float, slenderness: float
 ) -> list[tuple[float, float]]:
-    """A stalk that widens into a blade, from the centre to the tip and back."""
+    """Returns the polygon of a stalk that widens into a blade, from the centre to tip and back."""
     along = np.linspace(0, 1, 30)
     blade = np.sqrt(np.maximum(1 - ((along - 0.65) / 0.35) ** 2, 0))
     across = np.maximum(0.8 * slenderness * blade, 0.025 * (along < 0.65))
@@ -84,21 +84,23 @@ def _outline(
 
 
 def _soil(rng: np.random.Generator, size: np.ndarray) -> Image.Image:
-    """With stones, specks of moss and the rim of a pot."""
-    crumbs = rng.uniform((55, 40, 30), (105, 80, 60)) * rng.uniform(0.6, 1.4, (40, 40, 1))
-    soil = Image.fromarray(crumbs.astype(np.uint8)).resize(size.tolist(), Image.Resampling.BILINEAR)
+    """Draws soil with stones, specks of moss and the rim of a pot."""
+    texture = rng.uniform((55, 40, 30), (105, 80, 60)) * rng.uniform(0.6, 1.4, (40, 40, 1))
+    soil = Image.fromarray(texture.astype(np.uint8)).resize(
+        size.tolist(), Image.Resampling.BILINEAR
+    )
     pen = ImageDraw.Draw(soil)
-    for colour, most in (((185, 180, 170), 14), ((80, 110, 45), 25)):
-        for _ in range(rng.integers(most)):
-            place, radius = (size * rng.random(2)).tolist(), rng.uniform(1, 4)
-            pen.circle(place, radius, _colour(np.array(colour) * rng.uniform(0.7, 1.2)))
+    for colour, max_count in (((185, 180, 170), 14), ((80, 110, 45), 25)):
+        for _ in range(rng.integers(max_count)):
+            position, radius = (size * rng.random(2)).tolist(), rng.uniform(1, 4)
+            pen.circle(position, radius, _colour(np.array(colour) * rng.uniform(0.7, 1.2)))
     rim = _colour(rng.uniform(20, 200) + rng.uniform(-15, 15, 3))
     pen.circle((size / 2).tolist(), size.max() * rng.uniform(0.5, 0.7), outline=rim, width=9)
     return soil.filter(ImageFilter.BoxBlur(1))
 
 
 def _centres(labels: np.ndarray) -> np.ndarray:
-    """For each leaf, its pixel nearest to its mean."""
+    """Marks each leaf's pixel that is nearest to its centroid: uint8 [H, W]."""
     centres = np.zeros_like(labels)
     for leaf in range(1, labels.max() + 1):
         pixels = np.argwhere(labels == leaf)

@@ -1,4 +1,4 @@
-"""16-bit images, in which cameras and scripts often use only 12 or 8 of the bits."""
+"""Converts 16-bit images to 8 bits. Cameras and scripts often use only 12 or 8 of the 16."""
 
 import re
 import sys
@@ -9,35 +9,35 @@ from PIL import ExifTags, Image
 
 from plantjax.augment.preprocessing import DecodeOptions
 
-DEPTHS = (8, 12, 16)
+_DEPTHS = (8, 12, 16)
 _PERCENTILE = 99.9
-_OVERRULING_PERCENTILE = 90  # No highlight or stuck patch is this large.
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_OVERRIDE_PERCENTILE = 90  # No highlight or patch of stuck pixels covers a tenth of a photo.
+_SWAPPED_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 def is_deep(image: Any) -> bool:
-    """Whether it has 16 bits to a value. It must not have been decoded, unless it is grey."""
+    """Whether the image has 16 bits per channel. A colour image must not have been decoded yet."""
     is_grey = image.mode.startswith("I;16") or (image.format == "PPM" and image.mode == "I")
     return is_grey or has_deep_colour(image)
 
 
 def has_deep_colour(image: Any) -> bool:
-    """Whether it has 16-bit colour or alpha, and is not yet decoded."""
-    is_pending = getattr(image, "fp", None) and image.tile
-    return bool(is_pending and re.fullmatch(r"(RGBA?|LA);16[BLN]", _layout(image.tile[0].args)))
+    """Whether the image has 16-bit colour or alpha, and has not been decoded yet."""
+    is_undecoded = getattr(image, "fp", None) and image.tile
+    return bool(is_undecoded and re.fullmatch(r"(RGBA?|LA);16[BLN]", _raw_mode(image.tile[0].args)))
 
 
 def used_bits(image: Any) -> int:
-    """Which of DEPTHS an image that `is_deep` needs, whatever its hot pixels."""
-    return _bits_without_hot_pixels(*_values(image))
+    """Returns how many bits a 16-bit image uses (8, 12 or 16), ignoring hot pixels."""
+    return _bits_without_hot_pixels(*_colour_and_alpha(image))
 
 
-def in_8_bits(image: Any, reading: DecodeOptions) -> Image.Image:
-    """Of an image that `is_deep`. Pillow would clip grey to white, and leave 12-bit colour dark."""
-    colour, alpha = _values(image)
-    if reading.bits:  # A photo from a deeper camera than the data set's would be all white.
-        bits = max(reading.bits, _bits_without_hot_pixels(colour, alpha, _OVERRULING_PERCENTILE))
-    elif reading.ignores_hot_pixels:
+def in_8_bits(image: Any, options: DecodeOptions) -> Image.Image:
+    """Converts a 16-bit image. Pillow would clip grey to white, and leave 12-bit colour dark."""
+    colour, alpha = _colour_and_alpha(image)
+    if options.bits:  # A photo that uses more bits than its data set must not turn all white.
+        bits = max(options.bits, _bits_without_hot_pixels(colour, alpha, _OVERRIDE_PERCENTILE))
+    elif options.ignores_hot_pixels:
         bits = _bits_without_hot_pixels(colour, alpha)
     else:
         bits = _bits_for(colour.max())
@@ -45,13 +45,13 @@ def in_8_bits(image: Any, reading: DecodeOptions) -> Image.Image:
     if alpha is not None:
         planes.append(alpha[..., None] >> (_bits_for(alpha.max()) - 8))
     pixels = np.concatenate(planes, axis=2).astype(np.uint8)
-    shallow = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    shallow.info["icc_profile"] = image.info.get("icc_profile")
-    return shallow
+    converted = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    converted.info["icc_profile"] = image.info.get("icc_profile")
+    return converted
 
 
 def _bits_for(value: float) -> int:
-    return next(bits for bits in DEPTHS if int(value) < 2**bits)
+    return next(bits for bits in _DEPTHS if int(value) < 2**bits)
 
 
 def _bits_without_hot_pixels(
@@ -65,41 +65,43 @@ def _bits_without_hot_pixels(
     return _bits_for(np.percentile(level, percentile, method="lower"))
 
 
-def _values(image: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """Colour uint16 [H, W, 1 or 3], and any alpha [H, W]."""
+def _colour_and_alpha(image: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Returns the colour as uint16 [H, W, 1 or 3], and the alpha [H, W] if there is one."""
     if has_deep_colour(image):
-        values = _both_bytes(image)
+        values = _decode_16_bits(image)
         if values.shape[2] in (2, 4):
             return values[..., :-1], values[..., -1]
     else:
         values = np.asarray(image).astype(np.uint16)[..., None]
-    if (clear := image.info.get("transparency")) is None:  # PNG can name one transparent colour.
+    if (key := image.info.get("transparency")) is None:  # PNG can name one transparent colour.
         return values, None
-    return values, (values != np.reshape(clear, (1, 1, -1))).any(axis=2) * np.uint16(255)
+    return values, (values != np.reshape(key, (1, 1, -1))).any(axis=2) * np.uint16(255)
 
 
-def _both_bytes(image: Any) -> np.ndarray:
-    """uint16 [H, W, C]. Pillow keeps only the high bytes, so a second pass decodes the low ones."""
-    is_grey, file = _layout(image.tile[0].args).startswith("LA"), image.fp
+def _decode_16_bits(image: Any) -> np.ndarray:
+    """Decodes uint16 [H, W, C]. Pillow keeps only high bytes, so a second pass reads the low."""
+    is_grey, file = _raw_mode(image.tile[0].args).startswith("LA"), image.fp
     high = np.asarray(image).astype(np.uint16) << 8
     if getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2:
-        if _bits_without_hot_pixels(high[..., :3], None) < DEPTHS[-1]:
+        if _bits_without_hot_pixels(high[..., :3], None) < _DEPTHS[-1]:
             raise ValueError(
-                "its channels are planes with 12 bits in 16; save it interleaved, or as PNG"
+                "it stores 12-bit channels as separate planes; save it interleaved, or as PNG"
             )
         return high
-    again = Image.open(file)
-    again.tile = [tile._replace(args=_swapped(tile.args)) for tile in again.tile]
-    low = np.asarray(again)
+    reopened = Image.open(file)
+    reopened.tile = [tile._replace(args=_low_byte_args(tile.args)) for tile in reopened.tile]
+    low = np.asarray(reopened)
     return high[..., ::3] | low[..., 1::2] if is_grey else high | low
 
 
-def _layout(arguments: object) -> str:
+def _raw_mode(arguments: object) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
-def _swapped(arguments: object) -> tuple[object, ...]:
-    """A decoder's arguments, changed to give the low bytes; for grey, all four bytes."""
-    layout = _layout(arguments)
-    swapped = "RGBA" if layout.startswith("LA") else layout[:-1] + _OTHER_ORDER[layout[-1]]
+def _low_byte_args(arguments: object) -> tuple[object, ...]:
+    """Changes a decoder's arguments to give the low bytes, or all four bytes of grey and alpha."""
+    raw_mode = _raw_mode(arguments)
+    swapped = (
+        "RGBA" if raw_mode.startswith("LA") else raw_mode[:-1] + _SWAPPED_BYTE_ORDER[raw_mode[-1]]
+    )
     return (swapped, *arguments[1:]) if isinstance(arguments, tuple) else (swapped,)

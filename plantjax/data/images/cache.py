@@ -17,11 +17,11 @@ from plantjax.core import cache_space, storage
 from plantjax.data.images import decode
 from plantjax.data.images.photos import Photo, for_each
 
-_FORMAT = 4  # Raise it when the same bytes would be decoded to other pixels.
+_FORMAT_VERSION = 4  # Increment it whenever the same file would decode to different pixels.
 _CANVAS_PERCENTILE = 99
-# Shrinking a photo, and then enlarging a crop of it, blurs training alone, and a model notices.
+# Upsampling a crop of a downsampled photo would make training images blurrier than test images.
 _OVERSAMPLING = 2
-_ROWS = "rows.npy"
+_ARRAY_FILE = "rows.npy"
 THUMBNAIL = 32
 
 Arrays = dict[str, np.ndarray]
@@ -29,10 +29,10 @@ Arrays = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Canvas:
-    """One shape for whole photos. Each lies in the top left corner, and is never enlarged."""
+    """The padded shape of cached photos. Each sits in the top left corner and is never enlarged."""
 
-    short_side: float  # The pixels that a view needs,
-    area: float  # and that the smallest random crop needs.
+    short_side: float  # The short side that an evaluation view needs, in pixels.
+    area: float  # The area at which the smallest random crop needs no upsampling.
     height: float = math.inf
     width: float = math.inf
 
@@ -61,7 +61,7 @@ class Canvas:
 
 
 def whole_photos(photos: Sequence[Photo], canvas: Canvas, room: int = 0) -> Arrays:
-    """`images` uint8 [N, H, W, 3], and the `extents` int32 [N, 2] that the photos fill."""
+    """Returns padded `images` uint8 [N, H, W, 3], and their unpadded `extents` int32 [N, 2]."""
 
     def pixels(i: int) -> np.ndarray:
         photo = photos[i]
@@ -78,7 +78,7 @@ def whole_photos(photos: Sequence[Photo], canvas: Canvas, room: int = 0) -> Arra
 
 
 def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing, room: int = 0) -> Arrays:
-    """`images` uint8 [N, S, S, 3], as prediction sees them."""
+    """Returns `images` uint8 [N, S, S, 3], preprocessed as for prediction."""
 
     def pixels(i: int) -> np.ndarray:
         image = photos[i].decoded(preprocessing.scale)
@@ -90,11 +90,11 @@ def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing, room: in
 
 
 def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
-    """Whole photos, squashed to uint8 [N, 32, 32, 3]."""
+    """Returns the photos resized to uint8 [N, 32, 32, 3], whatever their aspect ratio."""
 
     def pixels(i: int) -> np.ndarray:
         image = photos[i].with_short_side(2 * THUMBNAIL)
-        # A JPEG that is decoded small ends in a pixel that the photo only partly fills.
+        # In a JPEG decoded at reduced size, the last row and column may be only partly filled.
         reduction = round(max(photos[i].size) / max(image.size))
         height, width = (side / reduction for side in photos[i].size)
         box = 0, 0, min(width, image.width), min(height, image.height)
@@ -106,15 +106,15 @@ def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
         except decode.UnreadablePhoto:
             return np.zeros(shape, np.uint8)
 
-    # Only the black ones are decoded at each start, so one damaged file costs no pass over all.
+    # Unreadable photos are cached as black and retried, so one bad file does not void the cache.
     shape = THUMBNAIL, THUMBNAIL, 3
-    found = decoded(photos, shape, "thumbnails", pixels_or_black)
-    black = np.flatnonzero(~found.any(axis=(1, 2, 3))).tolist()
-    again = for_each("decoding", [photos[i].path for i in black], lambda i: pixels(black[i]))
-    if np.any(again):  # The fault was a passing one.
-        found = found.copy()
-        found[black] = again
-    return found
+    images = decoded(photos, shape, "thumbnails", pixels_or_black)
+    black = np.flatnonzero(~images.any(axis=(1, 2, 3))).tolist()
+    retried = for_each("decoding", [photos[i].path for i in black], lambda i: pixels(black[i]))
+    if np.any(retried):  # The error was transient.
+        images = images.copy()
+        images[black] = retried
+    return images
 
 
 def decoded(
@@ -124,12 +124,12 @@ def decoded(
     pixels: Callable[[int], np.ndarray],
     room: int = 0,
 ) -> np.ndarray:
-    """uint8, with each photo's `pixels` in the top left corner of its row."""
+    """Returns cached uint8 [N, *shape], with `pixels(i)` in the top left corner of row i."""
 
     def fill(images: np.ndarray) -> None:
         def fill_row(i: int) -> None:
-            own = pixels(i)
-            images[i, : own.shape[0], : own.shape[1]] = own
+            image = pixels(i)
+            images[i, : image.shape[0], : image.shape[1]] = image
 
         for_each("decoding", [photo.path for photo in photos], fill_row)
 
@@ -144,26 +144,27 @@ def array(
     fill: Callable[[np.ndarray], None],
     room: int = 0,
 ) -> np.ndarray:
-    """A row of `shape` for each photo. `settings` is all else that `fill` depends on.
+    """Returns a cached array [N, *shape], keyed by the photos' contents and by `settings`.
 
-    It is built only if the cache has space for it, and for `room` bytes with what will follow.
+    `settings` must cover everything else that `fill` depends on. `room` is the total size in bytes
+    of this array and those that will follow it, so that a lack of space is reported early.
     """
 
     def build(folder: Path) -> None:
         cache_space.make_room(max(len(photos) * math.prod(shape) * np.dtype(dtype).itemsize, room))
-        rows = np.lib.format.open_memmap(folder / _ROWS, "w+", dtype, (len(photos), *shape))
-        if hasattr(os, "posix_fallocate"):  # A map that outgrows its disk kills the process.
-            with (folder / _ROWS).open("r+b") as file:
+        rows = np.lib.format.open_memmap(folder / _ARRAY_FILE, "w+", dtype, (len(photos), *shape))
+        if hasattr(os, "posix_fallocate"):  # Writing to a memory map on a full disk gives SIGBUS.
+            with (folder / _ARRAY_FILE).open("r+b") as file:
                 os.posix_fallocate(file.fileno(), 0, file.seek(0, os.SEEK_END))
         fill(rows)
         rows.flush()
 
     contents = [photo.sha256 for photo in photos], [photo.reading for photo in photos[:1]]
-    identity = (_FORMAT, PIL.__version__, shape, settings, contents)
-    name = f"{cache_space.DECODED}/{hashlib.sha256(repr(identity).encode()).hexdigest()}"
+    key = (_FORMAT_VERSION, PIL.__version__, shape, settings, contents)
+    name = f"{cache_space.DECODED}/{hashlib.sha256(repr(key).encode()).hexdigest()}"
     entry = storage.cached(name, build)
     try:
-        return np.asarray(np.load(entry / _ROWS, mmap_mode="r"))
-    except (FileNotFoundError, ValueError, EOFError):  # Half removed, or half copied.
+        return np.asarray(np.load(entry / _ARRAY_FILE, mmap_mode="r"))
+    except (FileNotFoundError, ValueError, EOFError):  # The entry was partly removed or copied.
         cache_space.remove(entry)
-        return np.asarray(np.load(storage.cached(name, build) / _ROWS, mmap_mode="r"))
+        return np.asarray(np.load(storage.cached(name, build) / _ARRAY_FILE, mmap_mode="r"))

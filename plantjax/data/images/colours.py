@@ -1,4 +1,4 @@
-"""Any of Pillow's pixel formats as 8-bit sRGB, with nothing that a viewer would not show."""
+"""Converts any of Pillow's pixel formats to 8-bit sRGB, as an image viewer would show it."""
 
 import functools
 import io
@@ -10,22 +10,26 @@ from plantjax.augment.preprocessing import DecodeOptions
 from plantjax.data.images import bit_depth
 
 
-def rgb(image: Image.Image, reading: DecodeOptions) -> Image.Image:
-    """It may be `image` itself. It has no tags, which a second reading would apply again."""
+def rgb(image: Image.Image, options: DecodeOptions) -> Image.Image:
+    """Returns RGB, possibly `image` itself, without metadata that a second read would reapply."""
     if bit_depth.is_deep(image):
-        image = bit_depth.in_8_bits(image, reading)
+        image = bit_depth.in_8_bits(image, options)
     elif image.mode in ("I", "F"):
         raise ValueError("signed, 32-bit or float pixels have no known range; save it in 8 bits")
-    image.load()  # Which needs the tags.
+    image.load()  # Decoding needs the metadata, which is cleared below.
     profile, alpha = image.info.get("icc_profile"), None
     mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("L", "LA") else "RGB"
     if image.has_transparency_data or image.mode == "P":
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
-    if profile and (reading.to_srgb or mode == "CMYK") and (transform := _to_srgb(profile, mode)):
+    if (
+        profile
+        and (options.to_srgb or mode == "CMYK")
+        and (transform := _srgb_transform(profile, mode))
+    ):
         image = transform.apply(_in_mode(image, mode))
     image = _in_mode(image, "RGB")
-    if alpha and reading.on_black and alpha.getextrema() != (255, 255):
+    if alpha and options.on_black and alpha.getextrema() != (255, 255):
         image = Image.composite(image, Image.new("RGB", image.size), alpha)
     image.info = {}
     return image
@@ -36,8 +40,8 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
 
 
 @functools.lru_cache(maxsize=32)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that changes nothing, or that viewers too would ignore as unusable."""
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Returns None for a profile that changes nothing, or is broken and so ignored by viewers."""
     try:
         srgb = ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")

@@ -1,4 +1,4 @@
-"""The one image reader, for training, scoring, prediction, reports and the page."""
+"""The one image reader, for training, scoring, prediction, reports and the web app."""
 
 import contextlib
 import io
@@ -19,13 +19,13 @@ from plantjax.core.errors import UserError
 from plantjax.data.images import bit_depth, colours, tiffs
 
 Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-Scale = Callable[[int, int], float]  # From a photo's height and width, the scale that is needed.
+Scale = Callable[[int, int], float]  # Maps a photo's height and width to the scale it is needed at.
 
-MOST_PIXELS = 120_000_000
-_TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels; reduce it, or cut it up"
-# Pillow knows more, but for some it starts other programs.
+_MAX_PIXELS = 120_000_000
+_TOO_LARGE = f"it has more than {_MAX_PIXELS // 10**6} megapixels; reduce it, or cut it up"
+# Pillow supports more formats, but runs external programs for some of them.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF", "BMP", "GIF", "PPM", "JPEG2000")
-_TURNS = {  # By EXIF orientation, what makes an image upright.
+_TRANSPOSES = {  # The transpose that makes an image upright, by EXIF orientation.
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -35,8 +35,8 @@ _TURNS = {  # By EXIF orientation, what makes an image upright.
     8: Image.Transpose.ROTATE_90,
 }
 _PNG_TAIL_BYTES = 70_000  # EXIF holds 64 kB at most.
-_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf")
-_loading = threading.Lock()
+_RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf")
+_load_lock = threading.Lock()
 
 pi_heif.register_heif_opener()
 # Pillow warns of sizes that are within our own limit.
@@ -44,11 +44,11 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadablePhoto(UserError):
-    """Says why; the caller knows which photo it was."""
+    """Gives only the reason. The caller adds the photo's name."""
 
 
 class NamedBytes(bytes):
-    """A file's content, with the name by which a RAW file is known."""
+    """A file's content together with its name, which is needed to recognise a RAW file."""
 
     name: str
 
@@ -60,23 +60,23 @@ class NamedBytes(bytes):
 
 class Header(NamedTuple):
     size: tuple[int, int]  # Height and width, upright.
-    orientation: int  # EXIF's: 1 is upright, and from 5 on height and width are swapped.
+    orientation: int  # The EXIF tag: 1 is upright, and 5 to 8 swap height and width.
 
 
 def read(source: Source, scale: Scale, reading: DecodeOptions = DEFAULT_DECODING) -> Image.Image:
-    """An upright RGB photo. A JPEG is decoded at no more pixels than `scale` calls for."""
+    """Returns an upright RGB photo. A JPEG is decoded at reduced size if `scale` allows it."""
     return read_with_size(source, scale, reading)[0]
 
 
 def read_with_size(
     source: Source, scale: Scale, reading: DecodeOptions
 ) -> tuple[Image.Image, tuple[int, int]]:
-    """Like `read`, with the height and width of the full-size photo."""
+    """Like `read`, but also returns the height and width of the full-size photo."""
     if isinstance(source, Image.Image):
-        source = _file_if_deep(source)
+        source = _bytes_if_16_bit(source)
     if isinstance(source, np.ndarray | Image.Image):
         with explained():
-            photo = colours.rgb(_in_memory(source), reading)
+            photo = colours.rgb(_upright_copy(source), reading)
         return photo, (photo.height, photo.width)
     with opened(source) as (photo, header):
         needed = scale(*header.size)
@@ -87,12 +87,12 @@ def read_with_size(
 def with_short_side(
     source: Source, pixels: float, reading: DecodeOptions = DEFAULT_DECODING
 ) -> Image.Image:
-    """Like `read`, where a short side of `pixels` is enough."""
+    """Like `read`, for a caller that needs a short side of only `pixels`."""
     return read(source, lambda height, width: pixels / min(height, width), reading)
 
 
 def is_raw(path: str | os.PathLike[str]) -> bool:
-    return os.fspath(path).lower().endswith(_RAW)
+    return os.fspath(path).lower().endswith(_RAW_SUFFIXES)
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -104,7 +104,7 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 def opened(
     source: str | os.PathLike[str] | bytes, *, is_photo: bool = True
 ) -> Iterator[tuple[Image.Image, Header]]:
-    """The image as it is stored, not yet decoded. Whatever fails within is the file's fault."""
+    """Opens an image without decoding it. An error in the block becomes an `UnreadablePhoto`."""
     with opened_file(source) as file:
         yield identified(file, is_photo=is_photo)
 
@@ -122,66 +122,68 @@ def opened_file(source: str | os.PathLike[str] | bytes) -> Iterator[Any]:
         if not file.seek(0, os.SEEK_END):
             raise UnreadablePhoto("the file is empty")
         if is_raw(getattr(source, "name", "") if isinstance(source, bytes) else source):
-            raise UnreadablePhoto(tiffs.RAW)  # Pillow would take its preview.
+            raise UnreadablePhoto(tiffs.RAW)  # Pillow would silently read the embedded preview.
         yield file
 
 
 def identified(file: BinaryIO, *, is_photo: bool = True) -> tuple[Image.Image, Header]:
+    """Checks the file's format and size, and returns the undecoded image with its header."""
     tiffs.check(file, needs_range=is_photo)
     image = Image.open(file, formats=_FORMATS)
-    if image.width * image.height > MOST_PIXELS:
+    if image.width * image.height > _MAX_PIXELS:
         raise UnreadablePhoto(_TOO_LARGE)
-    return image, _header(image, file)
+    return image, _read_header(image, file)
 
 
 def upright(stored: Image.Image, header: Header, pixels: Image.Image | None = None) -> Image.Image:
-    """An `opened` image, or other `pixels` for it, decoded and turned."""
+    """Decodes an `opened` image, or takes its converted `pixels`, and applies its orientation."""
     pixels = pixels or stored
     pixels.load()
     return pixels if stored.format == "TIFF" else turned(pixels, header.orientation)
 
 
 def turned(image: Image.Image, orientation: int) -> Image.Image:
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+    return image.transpose(_TRANSPOSES[orientation]) if orientation in _TRANSPOSES else image
 
 
-def _header(image: Image.Image, file: BinaryIO) -> Header:
-    if image.format == "PNG":  # Its tags can follow the pixels, where only decoding finds them.
+def _read_header(image: Image.Image, file: BinaryIO) -> Header:
+    if image.format == "PNG":  # EXIF may follow the pixel data, where only decoding finds it.
         file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
         if "exif" not in image.info and b"eXIf" in file.read():
             image.info["exif"] = Image.open(file).getexif().tobytes()
     tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    orientation = int(tag) if tag in _TURNS else 1
-    is_sideways = orientation >= 5 and image.format != "TIFF"  # Pillow turns a TIFF by itself.
+    orientation = int(tag) if tag in _TRANSPOSES else 1
+    is_sideways = orientation >= 5 and image.format != "TIFF"  # Pillow rotates TIFFs itself.
     return Header(image.size if is_sideways else (image.height, image.width), orientation)
 
 
-def _file_if_deep(image: Any) -> Image.Image | bytes:
-    """Pillow would decode 16-bit colour to its high bytes, so that is read from its file."""
-    with _loading:
+def _bytes_if_16_bit(image: Any) -> Image.Image | bytes:
+    """Returns the file's bytes for 16-bit colour, of which Pillow would keep only the high byte."""
+    with _load_lock:
         if not bit_depth.has_deep_colour(image):
             return image
         image.fp.seek(0)
         return image.fp.read()
 
 
-def _in_memory(source: np.ndarray | Image.Image) -> Image.Image:
-    """Upright, and never the caller's own image."""
+def _upright_copy(source: np.ndarray | Image.Image) -> Image.Image:
+    """Returns an upright copy, so that the caller's image is never modified."""
     if isinstance(source, Image.Image):
-        with _loading:  # Two threads may be given one image that has not been read yet.
+        with _load_lock:  # Two threads may be given one image that has not been read yet.
             source.load()
             if not source.width * source.height:
                 raise UnreadablePhoto("the image has no pixels")
             orientation = source.getexif().get(ExifTags.Base.Orientation, 1)
         return turned(source.copy(), orientation)
-    is_shaped = source.ndim >= 2 and source.shape[2:] in ((), (3,), (4,)) and source.size
-    if source.dtype != np.uint8 or not is_shaped:
+    has_image_shape = source.ndim >= 2 and source.shape[2:] in ((), (3,), (4,)) and source.size
+    if source.dtype != np.uint8 or not has_image_shape:
         raise UnreadablePhoto(f"expected uint8 [H, W, 3], got {source.dtype} {list(source.shape)}")
     return Image.fromarray(source)
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
+    """Turns any decoding error into an `UnreadablePhoto` with a plain reason."""
     try:
         yield
     except (UserError, MemoryError):

@@ -1,4 +1,4 @@
-"""Passes over many photos in parallel, and reports all the bad ones at once."""
+"""Processes many photos in parallel, and reports all the unreadable ones together."""
 
 import dataclasses
 import hashlib
@@ -17,9 +17,9 @@ from plantjax.core.parallel import THREADS
 from plantjax.data.images import bit_depth, decode
 
 T = TypeVar("T")
-_MOST_LISTED = 500
-_DEPTH_PHOTOS, _DEPTH_PERCENTILE = 200, 95
-_CHUNK = 16  # Photos per job; a job per photo costs as much as hashing a small one.
+_MAX_LISTED = 500
+_DEPTH_SAMPLE_SIZE, _DEPTH_PERCENTILE = 200, 95
+_CHUNK_SIZE = 16  # Photos per job; a job per photo costs as much as hashing a small one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Photo:
     path: Path
     sha256: str
     size: tuple[int, int]  # Height and width, upright.
-    orientation: int = 1  # EXIF's.
-    is_deep: bool = False  # Whether it has 16 bits to a value.
-    reading: DecodeOptions = DEFAULT_DECODING  # Its data set's.
+    orientation: int = 1  # The EXIF tag.
+    is_deep: bool = False  # Whether it has 16 bits per channel.
+    reading: DecodeOptions = DEFAULT_DECODING  # The same for all photos of a data set.
 
     def decoded(self, scale: decode.Scale) -> Image.Image:
         return decode.read(self.read_bytes(), scale, self.reading)
@@ -47,17 +47,17 @@ class Photo:
 class UnreadablePhotos(UserError):
     def __init__(self, faults: dict[Path, str], remedy: str = "") -> None:
         lines = [f"{path}: {fault}" for path, fault in faults.items()]
-        super().__init__(f"These files cannot be read:{indented_list(lines, _MOST_LISTED)}{remedy}")
+        super().__init__(f"These files cannot be read:{indented_list(lines, _MAX_LISTED)}{remedy}")
         self.faults = faults
 
 
 def survey(paths: Sequence[Path], reading: DecodeOptions | None = None) -> list[Photo]:
-    """Hashes every file afresh: a time stamp does not prove that a file is unchanged.
+    """Reads each file's header and hashes it, since a time stamp does not prove it unchanged.
 
-    The photos get the `reading` of a run, or else one that is decided for all of them.
+    `reading` gives an existing run's decode options. Without it, they are inferred from the photos.
     """
 
-    def look(i: int) -> Photo:
+    def inspect(i: int) -> Photo:
         with decode.opened_file(paths[i]) as file:
             image, header = decode.identified(file)
             file.seek(0)
@@ -66,45 +66,45 @@ def survey(paths: Sequence[Path], reading: DecodeOptions | None = None) -> list[
                 paths[i], sha256, *header, bit_depth.is_deep(image), reading or DEFAULT_DECODING
             )
 
-    found = for_each("reading", paths, look)
-    if reading or not (deep := [photo for photo in found if photo.is_deep]):
-        return found
-    decided = DecodeOptions(_bits_in_use(deep))
-    return [dataclasses.replace(photo, reading=decided) for photo in found]
+    photos = for_each("reading", paths, inspect)
+    if reading or not (deep := [photo for photo in photos if photo.is_deep]):
+        return photos
+    inferred = DecodeOptions(_infer_bit_depth(deep))
+    return [dataclasses.replace(photo, reading=inferred) for photo in photos]
 
 
-def _bits_in_use(deep: Sequence[Photo]) -> int:
-    """What the brighter photos need, so that a dark one stays dark."""
-    drawn = sorted(deep, key=lambda photo: photo.sha256)[:_DEPTH_PHOTOS]
+def _infer_bit_depth(photos: Sequence[Photo]) -> int:
+    """Infers the data set's bit depth from its brighter photos, so that dark ones stay dark."""
+    sample = sorted(photos, key=lambda photo: photo.sha256)[:_DEPTH_SAMPLE_SIZE]
 
     def bits(i: int) -> int:
-        with decode.opened(drawn[i].path) as (image, _):
+        with decode.opened(sample[i].path) as (image, _):
             return bit_depth.used_bits(image)
 
-    found = for_each("finding the bit depth", [photo.path for photo in drawn], bits)
-    return int(np.percentile(found, _DEPTH_PERCENTILE, method="lower"))
+    depths = for_each("finding the bit depth", [photo.path for photo in sample], bits)
+    return int(np.percentile(depths, _DEPTH_PERCENTILE, method="lower"))
 
 
 def for_each(title: str, paths: Sequence[Path], work: Callable[[int], T]) -> list[T]:
-    """`work(i)` for each path's position. Pillow and hashlib release the GIL, so threads scale."""
-    problems: dict[int, str] = {}
+    """Calls `work(i)` for each path's index, in threads: Pillow and hashlib release the GIL."""
+    errors: dict[int, str] = {}
 
-    def run(chunk: range) -> list[T]:
+    def run_chunk(chunk: range) -> list[T]:
         results = []
         for i in chunk:
             try:
                 results.append(work(i))
             except decode.UnreadablePhoto as error:
-                problems[i] = str(error)
+                errors[i] = str(error)
         return results
 
-    positions = range(len(paths))
-    chunks = [positions[start : start + _CHUNK] for start in positions[::_CHUNK]]
+    indices = range(len(paths))
+    chunks = [indices[start : start + _CHUNK_SIZE] for start in indices[::_CHUNK_SIZE]]
     results = []
     with console.progress(title, len(paths)) as bar, ThreadPoolExecutor(THREADS) as pool:
-        for done in pool.map(run, chunks):
+        for done in pool.map(run_chunk, chunks):
             results += done
             bar.advance(len(done))
-    if problems:
-        raise UnreadablePhotos({paths[i]: problems[i] for i in sorted(problems)})
+    if errors:
+        raise UnreadablePhotos({paths[i]: errors[i] for i in sorted(errors)})
     return results

@@ -1,1 +1,1 @@
-"""The ways in which a data set can lie on disk. Each is read into an `Index`."""
+"""The supported layouts of a data set on disk. Each is read into an `Index`."""

@@ -19,30 +19,36 @@ def read(root: Path, request: Request) -> Index:
     not_found = UserError(f"Found no {target.name}s in {root}. {target.layout_hint}")
     if Format.TEXT not in target.formats:
         raise not_found
-    loose, subfolders = files.contents(root)
+    stray, subfolders = files.contents(root)
     splits = {folder: name for folder in subfolders if (name := split_named(folder.name))}
     others = [folder for folder in subfolders if folder not in splits]
     index = Index(root, [])
-    _pass_over(index, loose, f"directly in {root}, with no class folder")
+    _note_left_out(index, stray, f"directly in {root}, with no class folder")
     if "train" not in splits.values():  # Class folders may have a test folder among them.
         _add_classes(index, root, others, "train" if splits else "")
     else:
         for folder in others:
-            _pass_over(index, list(files.photos_under(folder)), f"in {folder}, not a split")
+            _note_left_out(index, list(files.photos_under(folder)), f"in {folder}, not a split")
     held_out = {}
     for folder, split in splits.items():
-        loose, classes = _split_contents(folder)
-        _pass_over(index, loose, f"in {folder}, with no class folder")
+        stray, classes = _split_contents(folder)
+        _note_left_out(index, stray, f"in {folder}, with no class folder")
         if split == "train":
             _add_classes(index, folder, classes, split)
         else:
             held_out[folder] = classes
-    known = {loose_name(sample.target) for sample in index.samples}
+    known_classes = {loose_name(sample.target) for sample in index.samples}
     for folder, classes in held_out.items():
-        # Other tools want even unlabelled photos in a class folder, such as test/unknown/.
-        filled = list(itertools.islice(filter(files.has_photos, classes), 2))
-        if known and len(filled) == 1 and loose_name(filled[0].name) not in known:
-            _pass_over(index, list(files.photos_under(folder)), f"in {filled[0]}, not a class")
+        # Some tools need unlabelled photos in a dummy class folder, such as test/unknown/.
+        nonempty = list(itertools.islice(filter(files.has_photos, classes), 2))
+        if (
+            known_classes
+            and len(nonempty) == 1
+            and loose_name(nonempty[0].name) not in known_classes
+        ):
+            _note_left_out(
+                index, list(files.photos_under(folder)), f"in {nonempty[0]}, not a class"
+            )
         else:
             _add_classes(index, folder, classes, splits[folder])
     if not index.samples:
@@ -51,7 +57,7 @@ def read(root: Path, request: Request) -> Index:
 
 
 def read_listed(base: Path, names: Sequence[str]) -> Index:
-    """Each folder, given relative to `base` or in full, is a class of that name."""
+    """Reads each listed folder as one class. The paths are absolute or relative to `base`."""
     folders = [Path(os.path.abspath(base / os.path.expanduser(name))) for name in names]
     for first, second in itertools.permutations(folders, 2):
         if first.name == second.name or second.is_relative_to(first):
@@ -70,44 +76,48 @@ def read_listed(base: Path, names: Sequence[str]) -> Index:
 
 
 def _split_contents(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Within any lone folder such as train/train/, as unpacking leaves it, or train/images/."""
-    loose, subfolders = files.contents(folder)
-    if len(subfolders) == 1 and not loose:
+    """Lists a split's folder, looking inside a lone wrapper like train/train/ or train/images/."""
+    photos, subfolders = files.contents(folder)
+    if len(subfolders) == 1 and not photos:
         name = subfolders[0].name
         if split_named(name) or name.lower() in mask_folders.IMAGES:
             return files.contents(subfolders[0])
-    return loose, subfolders
+    return photos, subfolders
 
 
 def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str) -> None:
-    by_real: dict[Path, Path] = {}
+    by_resolved: dict[Path, Path] = {}
     for class_folder in sorted(classes, key=Path.is_symlink):
-        if (first := by_real.setdefault(class_folder.resolve(), class_folder)) != class_folder:
+        if (first := by_resolved.setdefault(class_folder.resolve(), class_folder)) != class_folder:
             index.notes.append(f"Left out {class_folder}, a link to the class {first.name}.")
-            if first.is_symlink():  # Then neither name is the folder's own.
+            if first.is_symlink():  # Both are links, so neither name is clearly the right one.
                 index.refusals.append(
                     f"The classes {first.name} and {class_folder.name} hold the same photos: both "
                     f"are links to {first.resolve()}. Remove one."
                 )
     # No link is followed into another class or split.
     splits = (sub.resolve() for sub in files.contents(index.root)[1] if split_named(sub.name))
-    others, inner = {*by_real, *splits}, []
-    for class_folder in filter(set(by_real.values()).__contains__, classes):
-        names = [files.relative(p, index.root) for p in files.photos_under(class_folder, others)]
+    exclude, subfolders = {*by_resolved, *splits}, []
+    for class_folder in filter(set(by_resolved.values()).__contains__, classes):
+        names = [files.relative(p, index.root) for p in files.photos_under(class_folder, exclude)]
         if not names:
             index.notes.append(f"{class_folder} holds no photos.")
         index.samples.extend(
             Sample(name, class_folder.name, split_in_path(name) or split) for name in names
         )
         depth = files.relative(class_folder, index.root).count("/") + 1
-        inner.append(frozenset(n.split("/")[depth] for n in names if n.count("/") > depth))
-    if len(set(inner)) == 1 and len(inner[0]) > 1 and not all(map(split_named, inner[0])):
+        subfolders.append(frozenset(n.split("/")[depth] for n in names if n.count("/") > depth))
+    if (
+        len(set(subfolders)) == 1
+        and len(subfolders[0]) > 1
+        and not all(map(split_named, subfolders[0]))
+    ):
         index.notes.append(
-            f"Each class in {folder} has the same subfolders, such as {min(inner[0])}. If those "
-            "are the classes, point data.path one level down."
+            f"Each class in {folder} has the same subfolders, such as {min(subfolders[0])}. "
+            "If those are the classes, point data.path one level down."
         )
 
 
-def _pass_over(index: Index, photos: list[Path], where: str) -> None:
+def _note_left_out(index: Index, photos: list[Path], where: str) -> None:
     if photos:
         index.notes.append(f"Left out {len(photos):,} photos {where}.")

@@ -31,15 +31,15 @@ def read(root: Path, request: Request) -> Index | None:
     directories = collections.defaultdict(list)
     for path in files.photos_under(root):
         stem = str(path).removesuffix(PHOTO)
-        is_sound = not any(Path(stem + end) in request.unreadable for end in COMPANIONS)
-        if path.name.endswith(PHOTO) and is_sound:
+        is_readable = not any(Path(stem + end) in request.unreadable for end in COMPANIONS)
+        if path.name.endswith(PHOTO) and is_readable:
             directories[path.parent].append(path)
     if not directories:
         return None
     index = Index(root, [], has_masks=Format.TEXT not in formats, mask_kind="plant")
     for directory, photos in directories.items():
         if index.has_masks:
-            masks = _beside(photos, "_fg.png") or _beside(photos, "_label.png")
+            masks = _companions(photos, "_fg.png") or _companions(photos, "_label.png")
             targets = [files.relative(mask, root) for mask in masks]
         else:
             targets = _counts(directory, photos, request)
@@ -52,8 +52,8 @@ def read(root: Path, request: Request) -> Index | None:
     return index
 
 
-def _beside(photos: list[Path], ending: str) -> list[Path]:
-    """Each photo's file with that ending, or none if the directory has no such files."""
+def _companions(photos: list[Path], ending: str) -> list[Path]:
+    """Returns each photo's companion file with this ending, or [] if none of them has one."""
     paths = [photo.with_name(photo.name.removesuffix(PHOTO) + ending) for photo in photos]
     missing = [str(path) for path in paths if not path.is_file()]
     if 0 < len(missing) < len(paths):
@@ -64,42 +64,47 @@ def _beside(photos: list[Path], ending: str) -> list[Path]:
 
 
 def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
-    names = rf"{re.escape(directory.name)}|A\d+"  # The directory may have been renamed.
+    """Reads leaf counts from the directory's table, or else from its label or centre masks."""
+    pattern = rf"{re.escape(directory.name)}|A\d+"  # The directory may have been renamed.
     tables = sheet.candidates(
         path
         for path in directory.iterdir()
-        if re.fullmatch(names, path.stem, re.I) and path.suffix.lower() in sheet.SUFFIXES
+        if re.fullmatch(pattern, path.stem, re.I) and path.suffix.lower() in sheet.SUFFIXES
     )
     if len(tables) > 1:
         raise UserError(f"{tables[0]} and {tables[1].name} could both hold the counts. Move one.")
     if tables:
-        return _from_table(tables[0], photos, request.target_columns)
-    if labels := _beside(photos, "_label.png"):
+        return _counts_from_table(tables[0], photos, request.target_columns)
+    if labels := _companions(photos, "_label.png"):
         return list(map(str, mask_set.leaf_counts(labels, request.mask_ignore)))
-    centres = _beside(photos, "_centers.png")
+    centres = _companions(photos, "_centers.png")
     return for_each(
         "reading masks", centres, lambda i: str(np.count_nonzero(Mask.of(centres[i]).values))
     )
 
 
-def _from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) -> list[str]:
+def _counts_from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) -> list[str]:
     names = {loose_name(name) for photo in photos for name in (photo.name, photo.stem)}
-    pairs = _pairs(path, lambda cell: loose_name(cell) in names, count_columns)
+    pairs = _read_pairs(path, lambda cell: loose_name(cell) in names, count_columns)
     counts = collections.defaultdict(set)
     for name, count in pairs:
         counts[loose_name(name)].add(count)
-    found = [counts[loose_name(photo.name)] | counts[loose_name(photo.stem)] for photo in photos]
-    if wrong := [photo.name for photo, own in zip(photos, found, strict=True) if len(own) != 1]:
-        raise UserError(f"{path} needs one count for each of these photos:{indented_list(wrong)}")
-    return [next(iter(own)) for own in found]
+    per_photo = [
+        counts[loose_name(photo.name)] | counts[loose_name(photo.stem)] for photo in photos
+    ]
+    if invalid := [
+        photo.name for photo, values in zip(photos, per_photo, strict=True) if len(values) != 1
+    ]:
+        raise UserError(f"{path} needs one count for each of these photos:{indented_list(invalid)}")
+    return [next(iter(values)) for values in per_photo]
 
 
-def _pairs(
+def _read_pairs(
     path: Path, is_name: Callable[[str], bool], count_columns: Sequence[str]
 ) -> list[tuple[str, str]]:
-    """Names and counts. Without a header, the counts are the one other column with numbers."""
+    """Reads (photo name, count) pairs. Without a header, counts are the only numeric column."""
     rows = sheet.read_rows(path, is_name)
-    if any(any(row[2:]) for row in rows):  # Not CVPPP's own two columns, so a header decides.
+    if any(any(row[2:]) for row in rows):  # More than CVPPP's two columns, so look for a header.
         with contextlib.suppress(sheet.NotATable):
             table = sheet.read(path, sheet.FILE_COLUMNS)
             titles = (
@@ -107,18 +112,18 @@ def _pairs(
                 table.require(count_columns, "data.target_column"),
             )
             return list(zip(*map(table.cells, titles), strict=True))
-    if not (named := [row for row in rows if any(map(is_name, row))]):
+    if not (photo_rows := [row for row in rows if any(map(is_name, row))]):
         return []
-    columns = list(itertools.zip_longest(*named, fillvalue=""))
+    columns = list(itertools.zip_longest(*photo_rows, fillvalue=""))
     names = max(columns, key=lambda cells: sum(map(is_name, cells)))
-    numbers = [
+    numeric = [
         cells
         for cells in columns
         if cells is not names and any(cell[:1].isdigit() for cell in cells)
     ]
-    if len(numbers) != 1:
+    if len(numeric) != 1:
         raise UserError(
-            f"{path} has {len(numbers)} columns of numbers beside the photos' names. "
+            f"{path} has {len(numeric)} columns of numbers beside the photos' names. "
             "Give it one, or a header row that names the columns file and count."
         )
-    return list(zip(names, numbers[0], strict=True))
+    return list(zip(names, numeric[0], strict=True))

@@ -14,9 +14,9 @@ from plantjax.data.targets import Format
 
 IMAGES = ("images", "image", "imgs", "img", "photos", "rgb")
 _MASKS = ("masks", "mask", "labels", "label", "annotations")
-_WORDS = "rgb|img|image|mask|label|fg|seg|gt"
-_AFFIXES = re.compile(rf"^({_WORDS})[ _-]|[ _.-]({_WORDS})$")
-_DEEPEST = 3
+_AFFIX_WORDS = "rgb|img|image|mask|label|fg|seg|gt"
+_AFFIXES = re.compile(rf"^({_AFFIX_WORDS})[ _-]|[ _.-]({_AFFIX_WORDS})$")
+_MAX_DEPTH = 3
 
 
 def read(root: Path, request: Request) -> Index | None:
@@ -29,17 +29,23 @@ def read(root: Path, request: Request) -> Index | None:
             continue
         exact, loose = collections.defaultdict(list), collections.defaultdict(list)
         for mask in files.photos_under(masks):
-            exact[_key(mask, masks)].append(mask)
-            loose[_key(mask, masks, bare=True)].append(mask)
+            exact[_match_key(mask, masks)].append(mask)
+            loose[_match_key(mask, masks, bare=True)].append(mask)
         for photo in files.photos_under(images):
-            own = exact[_key(photo, images)] or loose[_key(photo, images, bare=True)]
-            own = own or exact[loose_name(files.relative(photo, images))]  # As in x.jpg.png.
-            if len(own) == 1:
-                index.samples.append(Sample(*(files.relative(p, root) for p in (photo, *own))))
+            matches = (
+                exact[_match_key(photo, images)] or loose[_match_key(photo, images, bare=True)]
+            )
+            matches = (
+                matches or exact[loose_name(files.relative(photo, images))]
+            )  # As in x.jpg.png.
+            if len(matches) == 1:
+                index.samples.append(Sample(*(files.relative(p, root) for p in (photo, *matches))))
             else:
-                problems.append(f"{photo} has {' and '.join(map(str, own)) or f'none in {masks}'}")
-    shared = collections.Counter(sample.target for sample in index.samples)
-    problems += [f"{root / mask} fits {n} photos" for mask, n in shared.items() if n > 1]
+                problems.append(
+                    f"{photo} has {' and '.join(map(str, matches)) or f'none in {masks}'}"
+                )
+    uses = collections.Counter(sample.target for sample in index.samples)
+    problems += [f"{root / mask} matches {n} photos" for mask, n in uses.items() if n > 1]
     if problems:
         raise UserError(f"Each photo needs one mask of its name:{indented_list(problems)}")
     return index if index.samples else None
@@ -50,18 +56,19 @@ def has_masks(root: Path) -> bool:
 
 
 def pairs(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Path | None]]:
-    """Folders of photos, each with its folder of masks."""
+    """Yields each folder of photos with its folder of masks, or with None if it has none."""
     subfolders = files.contents(folder)[1]
     by_name = {sub.name.lower(): sub for sub in subfolders}
     images, masks = ([by_name[n] for n in names if n in by_name] for names in (IMAGES, _MASKS))
     if images:
         yield images[0], next(iter(masks), None)
-    elif depth < _DEEPEST:
+    elif depth < _MAX_DEPTH:
         for sub in subfolders:
             yield from pairs(sub, depth + 1)
 
 
-def _key(path: Path, folder: Path, *, bare: bool = False) -> str:
+def _match_key(path: Path, folder: Path, *, bare: bool = False) -> str:
+    """Returns the key that pairs a photo with a mask. `bare` strips affixes such as _mask."""
     stem = loose_name(path.stem)
-    inner = loose_name(files.relative(path, folder)).rpartition("/")[0]
-    return f"{inner}/{_AFFIXES.sub('', stem) if bare else stem}".lstrip("/")
+    parent = loose_name(files.relative(path, folder)).rpartition("/")[0]
+    return f"{parent}/{_AFFIXES.sub('', stem) if bare else stem}".lstrip("/")

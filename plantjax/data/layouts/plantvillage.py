@@ -1,4 +1,4 @@
-"""PlantVillage's own release (Mohanty, Hughes and Salathé 2016), with its test list and leaves."""
+"""The PlantVillage release (Mohanty, Hughes and Salathé 2016), with its split and leaf IDs."""
 
 import functools
 import shutil
@@ -13,11 +13,11 @@ from plantjax.data.request import Request
 REPOSITORY = "mohanty/PlantVillage"
 ARCHIVE = "data.zip"
 LEAF_MAP = "leaf_grouping/leaf-map.json"
-LISTS = {"train": "splits/color_train.txt", "test": "splits/color_test.txt"}
+_SPLIT_FILES = {"train": "splits/color_train.txt", "test": "splits/color_test.txt"}
 
 
 def is_release(root: Path) -> bool:
-    return all((root / name).is_file() for name in (LEAF_MAP, *LISTS.values()))
+    return all((root / name).is_file() for name in (LEAF_MAP, *_SPLIT_FILES.values()))
 
 
 def read(root: Path, request: Request) -> Index | None:
@@ -25,8 +25,8 @@ def read(root: Path, request: Request) -> Index | None:
         return None
     samples = [
         Sample(file, PurePosixPath(file).parent.name, split)
-        for split in LISTS
-        for file in _listed(root, split)
+        for split in _SPLIT_FILES
+        for file in _files_in_split(root, split)
     ]
     return Index(root, samples, groups=LEAF_MAP)
 
@@ -34,7 +34,7 @@ def read(root: Path, request: Request) -> Index | None:
 def fetch(name: str) -> Path:
     if name != "plantvillage":
         raise UserError(f"There is no release:{name}. Did you mean release:plantvillage?")
-    # Apart from the entry, so that a download that broke off is not started again from nothing.
+    # Kept outside the cache entry, so that an interrupted download can resume.
     downloads = storage.cache_folder() / "downloads" / (name + storage.PARTIAL)
     root = storage.cached(f"data/{name}", functools.partial(_download, downloads))
     shutil.rmtree(downloads, ignore_errors=True)
@@ -49,7 +49,7 @@ def _download(downloads: Path, root: Path) -> None:
         huggingface_hub.hf_hub_download, REPOSITORY, repo_type="dataset", local_dir=downloads
     )
     try:
-        for name in (LEAF_MAP, *LISTS.values()):
+        for name in (LEAF_MAP, *_SPLIT_FILES.values()):
             (root / name).parent.mkdir(exist_ok=True)
             shutil.copy(download(name), root / name)
         _unpack(Path(download(ARCHIVE)), root)
@@ -64,17 +64,17 @@ def _download(downloads: Path, root: Path) -> None:
 
 
 def _unpack(path: Path, root: Path) -> None:
-    photos = [file for split in LISTS for file in _listed(root, split)]
+    photos = [file for split in _SPLIT_FILES for file in _files_in_split(root, split)]
     try:
         with zipfile.ZipFile(path) as archive, console.progress("unpacking", len(photos)) as bar:
             for photo in photos:
                 archive.extract(photo, root)
                 bar.advance()
     except (zipfile.BadZipFile, KeyError):
-        path.unlink()  # Or a retry would meet the same bad file.
+        path.unlink()  # Otherwise a retry would reuse the corrupt archive.
         raise
 
 
-def _listed(root: Path, split: str) -> list[str]:
-    lines = (root / LISTS[split]).read_text(encoding="utf-8-sig").splitlines()
+def _files_in_split(root: Path, split: str) -> list[str]:
+    lines = (root / _SPLIT_FILES[split]).read_text(encoding="utf-8-sig").splitlines()
     return [line.strip() for line in lines if line.strip()]

@@ -1,4 +1,4 @@
-"""Reads a user's table, however their spreadsheet saved it."""
+"""Reads a user's table, in whichever format, encoding and separator it was saved."""
 
 import csv
 import dataclasses
@@ -15,22 +15,22 @@ FILE_COLUMNS = (
     *("file", "filename", "file path", "path", "image", "image path", "image file"),
     *("image name", "image id", "photo", "img", "id"),
 )
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers")  # Known as tables, but not read.
-SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES, *_OTHER_FORMATS)
+_UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers")  # Recognised, but not readable.
+SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES, *_UNSUPPORTED)
 FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 _ENCODINGS = ("utf-8", "windows-1252")  # Tried in turn, where no byte-order mark names one.
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 20
 
-_Numbered = list[tuple[int, list[str]]]  # Rows, each with the number of its line.
+_NumberedRows = list[tuple[int, list[str]]]  # Rows, each with its line number.
 
 
 class NotATable(UserError):
-    """The file is not text, or has no header, and so may be something else altogether."""
+    """The file is not text or has no header, so it may not be meant as a table."""
 
 
 def column_key(name: str) -> str:
-    """The form in which headers are compared: "File name" is "file_name" is "filename"."""
+    """Normalises a column name, so that "File name", "file_name" and "filename" are equal."""
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
@@ -39,16 +39,16 @@ class Sheet:
     path: Path
     header: list[str]
     rows: list[list[str]]  # Each as wide as the header.
-    lines: list[int]
+    lines: list[int]  # Each row's line number, for messages.
 
     def find(self, names: Sequence[str]) -> str | None:
-        """The header of the first of `names` that is there."""
+        """Returns the title of the first column in `names` that exists, as the header spells it."""
         for name in names:
-            found = [title for title in self.header if column_key(title) == column_key(name)]
-            if len(found) > 1:
-                raise UserError(f"{self.path} has {len(found)} columns named {name}. Rename one.")
-            if found:
-                return found[0]
+            matches = [title for title in self.header if column_key(title) == column_key(name)]
+            if len(matches) > 1:
+                raise UserError(f"{self.path} has {len(matches)} columns named {name}. Rename one.")
+            if matches:
+                return matches[0]
         return None
 
     def require(self, names: Sequence[str], key: str) -> str:
@@ -65,24 +65,24 @@ class Sheet:
 
 
 def read(path: Path, file_columns: Sequence[str]) -> Sheet:
-    """The table under the first row that names one of `file_columns`."""
+    """Reads the table whose header is the first row that names one of `file_columns`."""
     wanted = set(map(column_key, file_columns))
     if path.suffix.lower() in workbooks.SUFFIXES:
-        rows = _worksheet(path, lambda rows: _header_row(rows, wanted) is not None)
-        if (start := _header_row([cells for _, cells in rows], wanted)) is not None:
-            return _under_header(path, rows[start:], "")
+        rows = _read_worksheet(path, lambda rows: _find_header(rows, wanted) is not None)
+        if (start := _find_header([cells for _, cells in rows], wanted)) is not None:
+            return _build_sheet(path, rows[start:], "")
     else:
-        lines = _lines(path)
-        top = [
+        lines = _read_lines(path)
+        first_rows = [
             max(
                 ((separator, _titles(line, separator)) for separator in _SEPARATORS),
                 key=lambda split: _is_header(split[1], wanted),
             )
             for line in lines[:_HEADER_SEARCH_ROWS]
         ]
-        if (start := _header_row([titles for _, titles in top], wanted)) is not None:
-            separator = top[start][0]
-            return _under_header(path, _parsed(path, lines, start, separator), separator)
+        if (start := _find_header([titles for _, titles in first_rows], wanted)) is not None:
+            separator = first_rows[start][0]
+            return _build_sheet(path, _parse_csv(path, lines, start, separator), separator)
     raise NotATable(
         f"{path} has no header row with a column named "
         f"{' or '.join(file_columns[:5])}. Add such a row, or rename its column of files."
@@ -90,19 +90,19 @@ def read(path: Path, file_columns: Sequence[str]) -> Sheet:
 
 
 def read_rows(path: Path, is_key: Callable[[str], bool] = bool) -> list[list[str]]:
-    """Of a table that needs no header. In a workbook, it is where some cell `is_key`."""
+    """Reads a table that may lack a header. In a workbook, it is the sheet with a key cell."""
     if path.suffix.lower() in workbooks.SUFFIXES:
-        rows = _worksheet(path, lambda rows: any(is_key(cell) for row in rows for cell in row))
+        rows = _read_worksheet(path, lambda rows: any(is_key(cell) for row in rows for cell in row))
     else:
-        lines = _lines(path)
+        lines = _read_lines(path)
         # Commas lose a tie, since they may be decimal commas.
         separator = max(_SEPARATORS[::-1], key=lambda mark: sum(mark in line for line in lines))
-        rows = _parsed(path, lines, 0, separator)
+        rows = _parse_csv(path, lines, 0, separator)
     return [cells for _, cells in rows if any(cells)]
 
 
 def is_table(path: Path, file_columns: Sequence[str]) -> bool:
-    """By its name. A .txt file may hold notes or the classes' names, so it needs a header too."""
+    """Decides by extension. A .txt file may hold notes or class names, so it needs a header."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES or path.is_dir() or path.name.startswith(workbooks.LOCK_PREFIX):
         return False
@@ -113,16 +113,16 @@ def is_table(path: Path, file_columns: Sequence[str]) -> bool:
 
 
 def candidates(paths: Iterable[Path]) -> list[Path]:
-    """Of tables that could serve alike. One that cannot be read gives way to its converted copy."""
-    found = sorted(paths)
-    return [path for path in found if path.suffix.lower() not in _OTHER_FORMATS] or found
+    """Sorts alternative tables, dropping unreadable formats if a readable one is among them."""
+    tables = sorted(paths)
+    return [path for path in tables if path.suffix.lower() not in _UNSUPPORTED] or tables
 
 
-def _header_row(rows: Sequence[Sequence[str]], wanted: set[str]) -> int | None:
-    top = list(enumerate(rows[:_HEADER_SEARCH_ROWS]))
-    headers = [i for i, titles in top if _is_header(titles, wanted)]
-    # A plain list of photos has one title, but so may a heading above a table.
-    headers += [i for i, titles in top if column_key("".join(titles)) in wanted]
+def _find_header(rows: Sequence[Sequence[str]], wanted: set[str]) -> int | None:
+    first_rows = list(enumerate(rows[:_HEADER_SEARCH_ROWS]))
+    headers = [i for i, titles in first_rows if _is_header(titles, wanted)]
+    # A single title ranks last: it may head a plain list of photos, or be a table's caption.
+    headers += [i for i, titles in first_rows if column_key("".join(titles)) in wanted]
     return next(iter(headers), None)
 
 
@@ -134,28 +134,29 @@ def _titles(line: str, separator: str) -> list[str]:
     return [title.strip(' \t\n"') for title in line.split(separator)]
 
 
-def _worksheet(path: Path, is_wanted: Callable[[list[list[str]]], bool]) -> _Numbered:
-    """The rows of the workbook's one sheet that `is_wanted`, if it has one."""
-    found = [page for page in workbooks.read(path) if is_wanted(page.rows)]
-    if len(found) > 1:
+def _read_worksheet(path: Path, is_wanted: Callable[[list[list[str]]], bool]) -> _NumberedRows:
+    """Returns the rows of the only sheet that satisfies `is_wanted`, or [] if none does."""
+    matches = [sheet for sheet in workbooks.read(path) if is_wanted(sheet.rows)]
+    if len(matches) > 1:
+        names = ", ".join(sheet.name for sheet in matches)
         raise UserError(
-            f"{path} has a table on each of the sheets {', '.join(page.name for page in found)}. "
+            f"{path} has a table on each of the sheets {names}. "
             "Join them, or hide or remove all but one."
         )
-    if not found:
+    if not matches:
         return []
-    if cells := found[0].uncalculated:
+    if cells := matches[0].uncalculated:
         raise UserError(
             f"{path} has formulas whose results were not saved, such as in {cells[0]}. "
             "Open it in Excel and save it, or put values in their place."
         )
-    return [(line, list(map(_tidied, row))) for line, row in enumerate(found[0].rows, 1)]
+    return [(line, list(map(_clean_cell, row))) for line, row in enumerate(matches[0].rows, 1)]
 
 
-def _lines(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[str]:
     from bs4 import UnicodeDammit  # Slow to import.
 
-    if path.suffix.lower() in _OTHER_FORMATS:
+    if path.suffix.lower() in _UNSUPPORTED:
         raise UserError(f"plantjax cannot read {path.suffix} files. Save {path} as .xlsx or CSV.")
     try:
         content = path.read_bytes()
@@ -164,8 +165,8 @@ def _lines(path: Path) -> list[str]:
     if not content:
         raise NotATable(f"{path} is empty.")
     decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    text, marked = decoded.unicode_markup or "", decoded.detector.sniffed_encoding
-    is_guess = decoded.original_encoding not in ([marked] if marked else _ENCODINGS)
+    text, bom_encoding = decoded.unicode_markup or "", decoded.detector.sniffed_encoding
+    is_guess = decoded.original_encoding not in ([bom_encoding] if bom_encoding else _ENCODINGS)
     if is_guess or decoded.contains_replacement_characters or "\0" in text:
         raise NotATable(
             f"{path} is damaged, or is not text in an encoding that plantjax reads. "
@@ -174,25 +175,25 @@ def _lines(path: Path) -> list[str]:
     return io.StringIO(text, newline=None).readlines()
 
 
-def _parsed(path: Path, lines: list[str], start: int, separator: str) -> _Numbered:
+def _parse_csv(path: Path, lines: list[str], start: int, separator: str) -> _NumberedRows:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     numbered, line = [], start + 1
     try:
         for row in reader:
-            numbered.append((line, list(map(_tidied, row))))
+            numbered.append((line, list(map(_clean_cell, row))))
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise UserError(
-            f"{path}, line {line} has a quote that is not closed, or stray ({error})."
+            f"{path}, line {line} has a quote that is not closed or is misplaced ({error})."
         ) from error
     return numbered
 
 
-def _tidied(cell: str) -> str:
+def _clean_cell(cell: str) -> str:
     return csv_files.unguard(cell.replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
-def _under_header(path: Path, numbered: _Numbered, separator: str) -> Sheet:
+def _build_sheet(path: Path, numbered: _NumberedRows, separator: str) -> Sheet:
     header = numbered[0][1]
     sheet = Sheet(path, header, [], [])
     for line, row in numbered[1:]:

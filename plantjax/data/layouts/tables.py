@@ -23,24 +23,24 @@ def read(root: Path, request: Request) -> Index | None:
     path = _table_path(root, request)
     if path is None:
         return None
-    table, file_title = _opened(path, request.file_column)
-    beside = _targets_beside(root, table, request)
-    target_title = "" if beside else table.require(request.target_columns, "data.target_column")
+    table, file_title = _open_table(path, request.file_column)
+    layout = _targets_from_layout(root, table, request)
+    target_title = "" if layout else table.require(request.target_columns, "data.target_column")
     names, targets = table.cells(file_title), table.cells(target_title or file_title)
-    splits, subsets = _splits(table, request.split_column), _optional(table, "subset")
-    names_masks = not beside and _names_masks(request, target_title, targets[0])
-    finder, mask_finder = (_Finder([path.parent, root], inner) for inner in ("images", "masks"))
-    found = {sample.file: sample.target for sample in beside.samples} if beside else {}
+    splits, subsets = _read_splits(table, request.split_column), _optional_column(table, "subset")
+    lists_masks = not layout and _is_mask_column(request, target_title, targets[0])
+    finder, mask_finder = (_Finder([path.parent, root], name) for name in ("images", "masks"))
+    layout_targets = {sample.file: sample.target for sample in layout.samples} if layout else {}
     first_rows: dict[str, int] = {}
     samples: dict[int, Sample] = {}
     problems = []
     for row, line in enumerate(table.lines):
         try:
             file, target = files.relative(finder.find(names[row]), root), targets[row]
-            if beside:
-                target = found.get(file, "")
-            elif names_masks and target:
-                target = files.relative(mask_finder.find(target, besides=root / file), root)
+            if layout:
+                target = layout_targets.get(file, "")
+            elif lists_masks and target:
+                target = files.relative(mask_finder.find(target, exclude=root / file), root)
         except LookupError as error:
             problems.append(f"line {line}: {error}")
             continue
@@ -56,12 +56,12 @@ def read(root: Path, request: Request) -> Index | None:
     if problems:
         raise UserError(f"Correct or remove these rows of {path}:{indented_list(problems)}")
 
-    has_masks = beside.has_masks if beside else names_masks
-    what = "Masks" if has_masks else f"{request.target.name.title()}s"
+    has_masks = layout.has_masks if layout else lists_masks
+    kind = "Masks" if has_masks else f"{request.target.name.title()}s"
     notes = [
         f"Photos are those in {path}."
-        if beside
-        else f"{what} are the column {target_title} of {path}."
+        if layout
+        else f"{kind} are the column {target_title} of {path}."
     ]
     masks = [sample.target for sample in samples.values()] if has_masks else []
     if unlisted := finder.count_unlisted(root, list(first_rows), masks):
@@ -69,8 +69,8 @@ def read(root: Path, request: Request) -> Index | None:
     columns = {
         title: [table.rows[row][i] for row in samples] for i, title in enumerate(table.header)
     }
-    mask_kind = beside.mask_kind if beside else "auto"
-    groups = "group" if any(_optional(table, "group")) else ""
+    mask_kind = layout.mask_kind if layout else "auto"
+    groups = "group" if any(_optional_column(table, "group")) else ""
     return Index(
         root,
         list(samples.values()),
@@ -83,22 +83,22 @@ def read(root: Path, request: Request) -> Index | None:
     )
 
 
-def _names_masks(request: Request, title: str, cell: str) -> bool:
+def _is_mask_column(request: Request, title: str, cell: str) -> bool:
     """Whether the target column holds the names of mask files."""
     formats = request.target.formats
-    looks_so = "mask" in title.lower() or files.is_photo(cell)
-    return Format.MASK in formats and (looks_so or Format.TEXT not in formats)
+    looks_like_masks = "mask" in title.lower() or files.is_photo(cell)
+    return Format.MASK in formats and (looks_like_masks or Format.TEXT not in formats)
 
 
-def _targets_beside(root: Path, table: sheet.Sheet, request: Request) -> Index | None:
-    """For a table that gives splits, groups or classes, while masks lie beside the photos."""
+def _targets_from_layout(root: Path, table: sheet.Sheet, request: Request) -> Index | None:
+    """Reads targets from the folders, for a table that only gives splits, groups or classes."""
     title = table.find(request.target_columns)
-    is_named = bool(request.target_column)
-    # A column `label` may well hold classes.
-    is_vague = (
+    is_explicit = bool(request.target_column)
+    # A column named `label` may hold classes and not masks.
+    is_ambiguous = (
         title and sheet.column_key(title) == "label" and not files.is_photo(table.cells(title)[0])
     )
-    if is_named or (title and not is_vague):
+    if is_explicit or (title and not is_ambiguous):
         return None
     return mask_folders.read(root, request) or cvppp.read(root, request)
 
@@ -106,12 +106,12 @@ def _targets_beside(root: Path, table: sheet.Sheet, request: Request) -> Index |
 def listed_photos(
     path: Path, file_column: str
 ) -> tuple[list[str], list[Path], dict[str, list[str]]]:
-    """For each row its file cell and its photo, which may be missing; and the other columns."""
-    table, file_title = _opened(path, file_column, *sheet.FILE_COLUMNS)
+    """Returns each row's file name, each row's photo (which may not exist) and other columns."""
+    table, file_title = _open_table(path, file_column, *sheet.FILE_COLUMNS)
     finder, names, photos = _Finder([path.parent.absolute()], "images"), table.cells(file_title), []
     for name in names:
-        found = finder.matches(name)
-        photos.append(found[0] if len(found) == 1 else path.parent / (name or "?"))
+        matches = finder.matches(name)
+        photos.append(matches[0] if len(matches) == 1 else path.parent / (name or "?"))
     columns: dict[str, list[str]] = {}
     for i, title in enumerate(table.header):
         cells = [row[i] for row in table.rows]
@@ -120,7 +120,7 @@ def listed_photos(
     return names, photos, columns
 
 
-def _opened(path: Path, file_column: str, *fallbacks: str) -> tuple[sheet.Sheet, str]:
+def _open_table(path: Path, file_column: str, *fallbacks: str) -> tuple[sheet.Sheet, str]:
     file_columns = [file_column, *fallbacks] if file_column else sheet.FILE_COLUMNS
     table = sheet.read(path, file_columns)
     return table, table.require(file_columns, "data.file_column")
@@ -128,15 +128,15 @@ def _opened(path: Path, file_column: str, *fallbacks: str) -> tuple[sheet.Sheet,
 
 def default_table(root: Path, file_column: str = "") -> Path | None:
     named = (path for path in root.iterdir() if path.stem.lower() == Path(DEFAULT_NAME).stem)
-    found = sheet.candidates(path for path in named if is_table(path, file_column))
-    # Beside a workbook, this is usually its export. The run says which table it has read.
-    found = [path for path in found if path.name.lower() == DEFAULT_NAME] or found
-    if len(found) > 1:
+    tables = sheet.candidates(path for path in named if is_table(path, file_column))
+    # A labels.csv beside a workbook is usually its export. The run prints which table it read.
+    tables = [path for path in tables if path.name.lower() == DEFAULT_NAME] or tables
+    if len(tables) > 1:
         raise UserError(
-            f"{' and '.join(path.name for path in found)} in {root} could each be the table. "
-            f"Keep one, or name it, as in --config.data.table={found[0]}."
+            f"{' and '.join(path.name for path in tables)} in {root} could each be the table. "
+            f"Keep one, or name it, as in --config.data.table={tables[0]}."
         )
-    return next(iter(found), None)
+    return next(iter(tables), None)
 
 
 def is_table(path: Path, file_column: str) -> bool:
@@ -152,25 +152,25 @@ def _table_path(root: Path, request: Request) -> Path | None:
     raise UserError(f"data.table={request.table} is not a file, here or in {root}.")
 
 
-def _optional(table: sheet.Sheet, name: str) -> list[str]:
+def _optional_column(table: sheet.Sheet, name: str) -> list[str]:
     title = table.find([name])
     return table.cells(title) if title else [""] * len(table.rows)
 
 
-def _splits(table: sheet.Sheet, column: str) -> list[str]:
-    """From the named column, from `split`, or from any column that holds only splits."""
-    by_content = [title for title in table.header if all(map(split_named, table.cells(title)))]
+def _read_splits(table: sheet.Sheet, column: str) -> list[str]:
+    """Reads splits from `column`, or else from `split`, or else from a column of split names."""
+    split_columns = [title for title in table.header if all(map(split_named, table.cells(title)))]
     title = table.require([column], "data.split_column") if column else table.find(["split"])
-    if title is None and len(by_content) > 1:
+    if title is None and len(split_columns) > 1:
         raise UserError(
             f"{table.path} has several columns of splits. "
-            f"Set data.split_column to one of: {', '.join(by_content)}."
+            f"Set data.split_column to one of: {', '.join(split_columns)}."
         )
-    cells = _optional(table, title or next(iter(by_content), "split"))
+    cells = _optional_column(table, title or next(iter(split_columns), "split"))
     numbered = zip(table.lines, cells, strict=True)
-    if any(cells) and (odd := [f"line {n}: {c!r}" for n, c in numbered if not split_named(c)]):
+    if any(cells) and (invalid := [f"line {n}: {c!r}" for n, c in numbered if not split_named(c)]):
         raise UserError(
-            f"Each split in {table.path} must be train, val or test:{indented_list(odd)}"
+            f"Each split in {table.path} must be train, val or test:{indented_list(invalid)}"
         )
     return list(map(split_named, cells))
 
@@ -178,51 +178,52 @@ def _splits(table: sheet.Sheet, column: str) -> list[str]:
 class _Finder:
     """Finds a row's photo. Case, the extension and the kind of slash need not match."""
 
-    def __init__(self, folders: Sequence[Path], inner: str) -> None:
-        self._bases = list(dict.fromkeys(base for f in folders for base in (f, f / inner)))
-        self._inner = inner
+    def __init__(self, folders: Sequence[Path], subfolder: str) -> None:
+        self._bases = list(dict.fromkeys(base for f in folders for base in (f, f / subfolder)))
+        self._subfolder = subfolder
         self._listing = functools.cache(self._list)
 
-    def find(self, name: str, besides: Path | None = None) -> Path:
-        found = self.matches(name, besides)
-        if len(found) > 1:
-            raise LookupError(f"{name!r} could be {' or '.join(map(str, found))}")
-        if not found:
-            raise LookupError(f"{name!r} is not beside the table, nor in {self._inner}/")
-        return found[0]
+    def find(self, name: str, exclude: Path | None = None) -> Path:
+        paths = self.matches(name, exclude)
+        if len(paths) > 1:
+            raise LookupError(f"{name!r} could be {' or '.join(map(str, paths))}")
+        if not paths:
+            raise LookupError(f"{name!r} is not beside the table, nor in {self._subfolder}/")
+        return paths[0]
 
-    def matches(self, name: str, besides: Path | None = None) -> list[Path]:
-        *folders, leaf = name.replace("\\", "/").split("/")
-        places = ["/".join(folders)]
+    def matches(self, name: str, exclude: Path | None = None) -> list[Path]:
+        *folders, filename = name.replace("\\", "/").split("/")
+        parents = ["/".join(folders)]
         if folders and (not folders[0] or folders[0].endswith(":")):
-            # A full path: try its ends here first, so that a copy of the data reads its own photos.
-            # Its bare name alone could be any photo's, so it counts only if no such folder is here.
-            places = ["/".join(folders[i:]) for i in range(1, len(folders))] + places
-            is_here = any(self._listing(*pair) for pair in itertools.product(self._bases, places))
-            places += [] if is_here else [""]
-        for place, base in itertools.product(places, self._bases):
-            named = self._listing(base, place).get(loose_name(leaf), [])
-            if found := [photo for photo in named if photo != besides]:
-                return [photo for photo in found if photo.name == leaf] or found
+            # For an absolute path, try its suffixes first, so that copied data reads its own files.
+            # The bare file name is ambiguous, so it is tried only if none of those folders exists.
+            parents = ["/".join(folders[i:]) for i in range(1, len(folders))] + parents
+            exists = any(self._listing(*pair) for pair in itertools.product(self._bases, parents))
+            if not exists:
+                parents.append("")
+        for parent, base in itertools.product(parents, self._bases):
+            candidates = self._listing(base, parent).get(loose_name(filename), [])
+            if paths := [photo for photo in candidates if photo != exclude]:
+                return [photo for photo in paths if photo.name == filename] or paths
         return []
 
     def count_unlisted(self, root: Path, listed: list[str], masks: list[str]) -> int:
-        """How many other photos there are in the folders of the `listed` ones, and beside those."""
+        """Counts the photos without a row in the folders of `listed` and their siblings."""
         folders = set(map(os.path.dirname, listed))
         for parent in {os.path.dirname(f) for f in folders if f and not f.startswith("..")}:
             folders.update(files.relative(f, root) for f in files.contents(root / parent)[1])
         listings = (self._listing(root, f) for f in folders if os.access(root / f, os.R_OK))
-        found = {photo for own in listings for named in own.values() for photo in named}
-        return len({files.relative(photo, root) for photo in found}.difference(listed, masks))
+        photos = {photo for listing in listings for paths in listing.values() for photo in paths}
+        return len({files.relative(photo, root) for photo in photos}.difference(listed, masks))
 
     @staticmethod
-    def _list(base: Path, inner: str) -> dict[str, list[Path]]:
-        folder = Path(os.path.normpath(base / inner))
+    def _list(base: Path, subfolder: str) -> dict[str, list[Path]]:
+        folder = Path(os.path.normpath(base / subfolder))
         if not os.path.isdir(folder):  # Windows does not mind a folder's case.
             pattern = "".join(
-                f"[{c.lower()}{c.upper()}]" if c.isalpha() else glob.escape(c) for c in inner
+                f"[{c.lower()}{c.upper()}]" if c.isalpha() else glob.escape(c) for c in subfolder
             )
-            folder = base / min(glob.glob(pattern, root_dir=base), default=inner)
+            folder = base / min(glob.glob(pattern, root_dir=base), default=subfolder)
         photos = collections.defaultdict(list)
         for photo in files.contents(folder)[0] if os.path.isdir(folder) else []:
             photos[loose_name(photo.name)].append(photo)

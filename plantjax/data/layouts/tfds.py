@@ -1,4 +1,4 @@
-"""TensorFlow Datasets, without TensorFlow, written out once as photos and a table."""
+"""Exports a TensorFlow Datasets data set once, as photos and a table, without TensorFlow."""
 
 import contextlib
 import functools
@@ -57,7 +57,7 @@ def _export(name: str, root: Path) -> None:
 def _prepare(name: str) -> Any:
     import tensorflow_datasets as tfds  # Slow to import, and needed once.
 
-    # By default apart from ~/tensorflow_datasets, whose other users expect another file format.
+    # The default is not ~/tensorflow_datasets, where other programs expect another file format.
     data_dir = os.environ.get("TFDS_DATA_DIR") or storage.cache_folder() / "downloads" / "tfds"
     try:
         builder = tfds.builder(name, data_dir=data_dir, file_format="array_record", try_gcs=False)
@@ -65,7 +65,7 @@ def _prepare(name: str) -> Any:
         kinds = {"image": tfds.features.Image, "label": tfds.features.ClassLabel}
         if not all(isinstance(features.get(feature), kind) for feature, kind in kinds.items()):
             raise ValueError("it lacks the features `image` and `label`")
-        with _tensorflow_file_calls(builder), _beans_from_the_hub(builder, Path(data_dir)):
+        with _stub_tensorflow(builder), _beans_from_the_hub(builder, Path(data_dir)):
             settings = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=settings)
     except Exception as error:  # A builder runs code of its own, which can raise anything.
@@ -78,13 +78,13 @@ def _prepare(name: str) -> Any:
 
 @contextlib.contextmanager
 def _beans_from_the_hub(builder: Any, data_dir: Path) -> Iterator[None]:
-    """Only the download is replaced, so the photos keep the order and names that runs store."""
+    """Patches only the download, so that the photos keep the order and names that runs store."""
     import huggingface_hub
     import tensorflow_datasets as tfds
 
     def archive(name: str) -> Path:
-        if (given := data_dir / "downloads" / "manual" / name).is_file():
-            return given
+        if (manual := data_dir / "downloads" / "manual" / name).is_file():
+            return manual
         console.say(f"Downloading {name} from the Hugging Face set {BEANS_REPOSITORY}.")
         return Path(
             huggingface_hub.hf_hub_download(
@@ -99,14 +99,14 @@ def _beans_from_the_hub(builder: Any, data_dir: Path) -> Iterator[None]:
     def download(_: object, urls: Sequence[str]) -> list[Path]:
         return [archive(url.rpartition("/")[2]) for url in urls]
 
-    replaced = mock.patch.object(tfds.download.DownloadManager, "download", download)
-    with replaced if builder.name == "beans" else contextlib.nullcontext():
+    patch = mock.patch.object(tfds.download.DownloadManager, "download", download)
+    with patch if builder.name == "beans" else contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
-def _tensorflow_file_calls(builder: Any) -> Iterator[None]:
-    """Stands in for TensorFlow in the modules that import it only to reach files."""
+def _stub_tensorflow(builder: Any) -> Iterator[None]:
+    """Stubs out TensorFlow in the modules that import it only for file access."""
     from tensorflow_datasets.core import shuffle
     from tensorflow_datasets.core.download import extractor
 
@@ -117,12 +117,12 @@ def _tensorflow_file_calls(builder: Any) -> Iterator[None]:
         listdir=os.listdir,
         glob=lambda pattern: sorted(glob.glob(os.fspath(pattern))),
     )
-    stand_in = types.SimpleNamespace(
+    stub = types.SimpleNamespace(
         io=types.SimpleNamespace(gfile=gfile),
         compat=types.SimpleNamespace(as_text=os.fsdecode),
         errors=types.SimpleNamespace(ResourceExhaustedError=MemoryError),
     )
     with contextlib.ExitStack() as patches:
         for module in (extractor.__name__, shuffle.__name__, type(builder).__module__):
-            patches.enter_context(mock.patch(f"{module}.tf", stand_in, create=True))
+            patches.enter_context(mock.patch(f"{module}.tf", stub, create=True))
         yield

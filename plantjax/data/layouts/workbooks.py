@@ -22,14 +22,14 @@ class Worksheet:
 
 
 def read(path: Path) -> list[Worksheet]:
-    """The sheets that are visible and not empty."""
+    """Reads the sheets that are visible and not empty."""
     if path.name.startswith(LOCK_PREFIX):
         raise UserError(
             f"{path} is the lock file that Excel keeps beside an open workbook. "
             f"Give the workbook, whose name has no {LOCK_PREFIX}."
         )
     try:
-        with warnings.catch_warnings(action="ignore"):  # About styles and features that it drops.
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it drops.
             return _worksheets(path)
     except MemoryError:
         raise
@@ -49,36 +49,36 @@ def _worksheets(path: Path) -> list[Worksheet]:
     with path.open("rb") as file:
         book = openpyxl.load_workbook(file, keep_links=False)
         formulas = {
-            page.title: [cell.coordinate for row in page for cell in row if cell.data_type == "f"]
-            for page in book.worksheets
+            sheet.title: [cell.coordinate for row in sheet for cell in row if cell.data_type == "f"]
+            for sheet in book.worksheets
         }
         if any(formulas.values()):
             book = openpyxl.load_workbook(file, keep_links=False, data_only=True)
-        # A script that cannot calculate saves no result, or 0 and a request that Excel does it.
+        # Libraries that cannot evaluate formulas save no result, or 0 and a recalculation flag.
         with zipfile.ZipFile(file) as archive:
-            is_requested = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-    placeholders = (None, 0) if is_requested else (None,)
-    found = []
-    for page in book.worksheets:
-        if page.sheet_state == "visible" and (rows := _rows(page)):
-            results = (page[name] for name in formulas[page.title])
+            needs_recalculation = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+    placeholders = (None, 0) if needs_recalculation else (None,)
+    sheets = []
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible" and (rows := _rows(sheet)):
+            results = (sheet[name] for name in formulas[sheet.title])
             missing = [
                 c.coordinate for c in results if c.data_type == "n" and c.value in placeholders
             ]
-            found.append(Worksheet(page.title, rows, missing))
-    return found
+            sheets.append(Worksheet(sheet.title, rows, missing))
+    return sheets
 
 
-def _rows(page: Any) -> list[list[str]]:
-    rows = [[_text(cell.value, cell.number_format) for cell in row] for row in page]
-    for merged in page.merged_cells.ranges:  # A cell merged over several rows belongs to each.
+def _rows(sheet: Any) -> list[list[str]]:
+    rows = [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet]
+    for merged in sheet.merged_cells.ranges:  # A cell merged over several rows belongs to each.
         for row in rows[merged.min_row : merged.max_row]:
             row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
     columns = filter(any, zip(*rows, strict=True))
     return list(map(list, zip(*columns, strict=True)))
 
 
-def _text(value: object, number_format: str) -> str:
+def _cell_text(value: object, number_format: str) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):
