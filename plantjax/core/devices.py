@@ -89,10 +89,10 @@ def choose(
             )
         return Devices(available[:requested]), ""
 
-    divisors = [n for n in range(1, len(available) + 1) if batch_size % n == 0]
-    count = max(n for n in divisors if n == 1 or is_worthwhile(n))
     if len(available) == 1:
         return Devices(available), ""
+    divisors = [n for n in range(1, len(available) + 1) if batch_size % n == 0]
+    count = max(n for n in divisors if n == 1 or is_worthwhile(n))
     if count == len(available):
         reason = "each has enough work"
     elif count == divisors[-1]:

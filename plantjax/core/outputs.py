@@ -44,15 +44,13 @@ class Output:
 
     def check(self) -> None:
         """Raises if the path holds anything that plantjax did not write."""
-        if self.path.exists() and not self.path.is_file():
+        if not self.path.exists():
+            return
+        if not self.path.is_file():
             raise UserError(
                 f"{self.path} is a folder, a pipe or a device. Give the name of a file."
             )
-        if (
-            self.path.exists()
-            and self.path.stat().st_size
-            and _sha256(self.path) not in self.written
-        ):
+        if self.path.stat().st_size and _sha256(self.path) not in self.written:
             raise UserError(
                 f"{self.path} exists and holds something else, perhaps your edits: plantjax did "
                 "not write this version. Rename or delete it, or choose another place."

@@ -71,10 +71,8 @@ def deferred() -> Iterator[Callable[[], bool]]:
 @contextlib.contextmanager
 def _handler(signum: int, handler: Callable[[int, object], None] | int) -> Iterator[None]:
     previous = signal.getsignal(signum)
-    if threading.current_thread() is not threading.main_thread() or previous in (
-        signal.SIG_IGN,
-        None,
-    ):
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or previous in (signal.SIG_IGN, None):
         yield
         return
     signal.signal(signum, handler)

@@ -60,11 +60,8 @@ class Dataset:
         """Returns the samples in a split's cached arrays. All folds share one training array."""
         if name == "train":
             return [sample for sample in self.samples if sample.split in (name, FOLD, GAP)]
-        return (
-            self.samples_in(name)
-            if self.validates_as_given
-            else leaks.headline(self.samples_in(name))
-        )
+        samples = self.samples_in(name)
+        return samples if self.validates_as_given else leaks.headline(samples)
 
     def photos_of(self, samples: Sequence[Sample]) -> list[Photo]:
         return [self.photos[sample.file] for sample in samples]

@@ -34,11 +34,8 @@ def write(root: Path, images_per_directory: int = 200) -> None:
             photo, labels = draw(np.random.default_rng([number, i]), directory)
             stem = root / name / f"plant{1 + i + i // 4:03}"  # CVPPP's numbers have gaps too.
             photo.convert("RGBA").save(f"{stem}_rgb.png", compress_level=1)
-            for ending, values in (
-                ("label", labels),
-                ("fg", labels > 0),
-                ("centers", _centres(labels)),
-            ):
+            masks = {"label": labels, "fg": labels > 0, "centers": _centres(labels)}
+            for ending, values in masks.items():
                 mask = Image.fromarray(values.astype(np.uint8))
                 mask.putpalette(_PALETTE.astype(np.uint8).tobytes())
                 mask.save(f"{stem}_{ending}.png")

@@ -75,7 +75,7 @@ def read_with_size(
     if isinstance(source, Image.Image):
         source = _bytes_if_16_bit(source)
     if isinstance(source, np.ndarray | Image.Image):
-        with explained():
+        with _as_unreadable():
             photo = colours.rgb(_upright_copy(source), reading)
         return photo, (photo.height, photo.width)
     with opened(source) as (photo, header):
@@ -96,7 +96,7 @@ def is_raw(path: str | os.PathLike[str]) -> bool:
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    with explained():
+    with _as_unreadable():
         return Path(path).read_bytes()
 
 
@@ -116,7 +116,7 @@ def opened_file(source: str | os.PathLike[str] | bytes) -> Iterator[Any]:
             f"expected a path, an image or an array, not a {type(source).__name__}"
         )
     with (
-        explained(),
+        _as_unreadable(),
         io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
     ):
         if not file.seek(0, os.SEEK_END):
@@ -182,7 +182,7 @@ def _upright_copy(source: np.ndarray | Image.Image) -> Image.Image:
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
+def _as_unreadable() -> Iterator[None]:
     """Turns any decoding error into an `UnreadablePhoto` with a plain reason."""
     try:
         yield

@@ -57,14 +57,14 @@ def survey(paths: Sequence[Path], reading: DecodeOptions | None = None) -> list[
     `reading` gives an existing run's decode options. Without it, they are inferred from the photos.
     """
 
+    options = reading or DEFAULT_DECODING
+
     def inspect(i: int) -> Photo:
         with decode.opened_file(paths[i]) as file:
             image, header = decode.identified(file)
             file.seek(0)
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            return Photo(
-                paths[i], sha256, *header, bit_depth.is_deep(image), reading or DEFAULT_DECODING
-            )
+            return Photo(paths[i], sha256, *header, bit_depth.is_deep(image), options)
 
     photos = for_each("reading", paths, inspect)
     if reading or not (deep := [photo for photo in photos if photo.is_deep]):

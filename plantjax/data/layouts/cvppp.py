@@ -116,11 +116,8 @@ def _read_pairs(
         return []
     columns = list(itertools.zip_longest(*photo_rows, fillvalue=""))
     names = max(columns, key=lambda cells: sum(map(is_name, cells)))
-    numeric = [
-        cells
-        for cells in columns
-        if cells is not names and any(cell[:1].isdigit() for cell in cells)
-    ]
+    others = [cells for cells in columns if cells is not names]
+    numeric = [cells for cells in others if any(cell[:1].isdigit() for cell in cells)]
     if len(numeric) != 1:
         raise UserError(
             f"{path} has {len(numeric)} columns of numbers beside the photos' names. "

@@ -20,7 +20,7 @@ _MAX_DEPTH = 3
 
 
 def read(root: Path, request: Request) -> Index | None:
-    if Format.MASK not in request.target.formats or not has_masks(root):
+    if Format.MASK not in request.target.formats:
         return None
     index, problems = Index(root, [], has_masks=True), []
     for images, masks in pairs(root):
@@ -49,10 +49,6 @@ def read(root: Path, request: Request) -> Index | None:
     if problems:
         raise UserError(f"Each photo needs one mask of its name:{indented_list(problems)}")
     return index if index.samples else None
-
-
-def has_masks(root: Path) -> bool:
-    return any(masks for _, masks in pairs(root))
 
 
 def pairs(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Path | None]]:

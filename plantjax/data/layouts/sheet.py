@@ -101,17 +101,6 @@ def read_rows(path: Path, is_key: Callable[[str], bool] = bool) -> list[list[str
     return [cells for _, cells in rows if any(cells)]
 
 
-def is_table(path: Path, file_columns: Sequence[str]) -> bool:
-    """Decides by extension. A .txt file may hold notes or class names, so it needs a header."""
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES or path.is_dir() or path.name.startswith(workbooks.LOCK_PREFIX):
-        return False
-    try:
-        return suffix != ".txt" or len(read(path, file_columns).header) > 1
-    except NotATable:
-        return False
-
-
 def candidates(paths: Iterable[Path]) -> list[Path]:
     """Sorts alternative tables, dropping unreadable formats if a readable one is among them."""
     tables = sorted(paths)

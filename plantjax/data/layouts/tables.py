@@ -12,7 +12,7 @@ from plantjax.core.errors import UserError, indented_list
 from plantjax.core.naming import loose_name
 from plantjax.data.images import files
 from plantjax.data.index import Index, Sample, split_named
-from plantjax.data.layouts import cvppp, mask_folders, sheet
+from plantjax.data.layouts import cvppp, mask_folders, sheet, workbooks
 from plantjax.data.request import Request
 from plantjax.data.targets import Format
 
@@ -58,27 +58,22 @@ def read(root: Path, request: Request) -> Index | None:
 
     has_masks = layout.has_masks if layout else lists_masks
     kind = "Masks" if has_masks else f"{request.target.name.title()}s"
-    notes = [
-        f"Photos are those in {path}."
-        if layout
-        else f"{kind} are the column {target_title} of {path}."
-    ]
+    source = "Photos are those in" if layout else f"{kind} are the column {target_title} of"
+    notes = [f"{source} {path}."]
     masks = [sample.target for sample in samples.values()] if has_masks else []
     if unlisted := finder.count_unlisted(root, list(first_rows), masks):
         notes.append(f"Left out {unlisted:,} photos that have no row in {path}.")
     columns = {
         title: [table.rows[row][i] for row in samples] for i, title in enumerate(table.header)
     }
-    mask_kind = layout.mask_kind if layout else "auto"
-    groups = "group" if any(_optional_column(table, "group")) else ""
     return Index(
         root,
         list(samples.values()),
         columns,
         notes,
-        groups,
+        groups="group" if any(_optional_column(table, "group")) else "",
         has_masks=has_masks,
-        mask_kind=mask_kind,
+        mask_kind=layout.mask_kind if layout else "auto",
         table=files.relative(path, root),
     )
 
@@ -92,13 +87,11 @@ def _is_mask_column(request: Request, title: str, cell: str) -> bool:
 
 def _targets_from_layout(root: Path, table: sheet.Sheet, request: Request) -> Index | None:
     """Reads targets from the folders, for a table that only gives splits, groups or classes."""
+    if request.target_column:
+        return None
     title = table.find(request.target_columns)
-    is_explicit = bool(request.target_column)
-    # A column named `label` may hold classes and not masks.
-    is_ambiguous = (
-        title and sheet.column_key(title) == "label" and not files.is_photo(table.cells(title)[0])
-    )
-    if is_explicit or (title and not is_ambiguous):
+    # A column named `label` may hold classes and not masks, so its first cell decides.
+    if title and (sheet.column_key(title) != "label" or files.is_photo(table.cells(title)[0])):
         return None
     return mask_folders.read(root, request) or cvppp.read(root, request)
 
@@ -140,7 +133,15 @@ def default_table(root: Path, file_column: str = "") -> Path | None:
 
 
 def is_table(path: Path, file_column: str) -> bool:
-    return sheet.is_table(path, [*filter(None, [file_column]), *sheet.FILE_COLUMNS])
+    """Decides by extension. A .txt file may hold notes or class names, so it needs a header."""
+    suffix = path.suffix.lower()
+    if suffix not in sheet.SUFFIXES or path.is_dir() or path.name.startswith(workbooks.LOCK_PREFIX):
+        return False
+    file_columns = [file_column, *sheet.FILE_COLUMNS] if file_column else sheet.FILE_COLUMNS
+    try:
+        return suffix != ".txt" or len(sheet.read(path, file_columns).header) > 1
+    except sheet.NotATable:
+        return False
 
 
 def _table_path(root: Path, request: Request) -> Path | None:
