@@ -1,4 +1,4 @@
-"""The functions that `import plantjax` offers."""
+"""The functions that `import plantjax` exposes."""
 
 import os
 from collections.abc import Mapping
@@ -14,24 +14,25 @@ from plantjax.runs.trained_run import Location, Prediction, TrainedRun
 
 __all__ = ["Prediction", "TrainedRun", "default_config", "load", "load_config", "train"]
 
-ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | Location  # The last may be a shipped name.
+# A config, a nested dict, a config file, or the name of a shipped config such as "demo".
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | Location
 
 
 def train(config: ConfigLike, workdir: Location) -> dict[str, Any]:
     """Trains or resumes in `workdir`, and returns the contents of its result.json."""
-    from plantjax.training import experiment  # Predicting starts sooner without it.
+    from plantjax.training import experiment  # Imported here, so that `load` starts faster.
 
-    given = _loaded(config)
-    typed = values.changed_since_loading(given)
-    return experiment.run(values.resolve(given), RunFolder(workdir), typed=typed)
+    loaded = _load_if_path(config)
+    overrides = values.changed_since_loading(loaded)
+    return experiment.run(values.resolve(loaded), RunFolder(workdir), overridden=overrides)
 
 
 def load(run: Location, config: ConfigLike | None = None) -> TrainedRun:
-    """Opens a finished run. `config` is the one that defines its model, if that is your own."""
+    """Opens a finished run. For a custom model or task, pass the `config` that defines it."""
     if config is not None:
-        _loaded(config)
+        _load_if_path(config)  # Running the file registers its models and tasks.
     return TrainedRun(run)
 
 
-def _loaded(config: ConfigLike) -> ConfigDict | Mapping[str, Any]:
+def _load_if_path(config: ConfigLike) -> ConfigDict | Mapping[str, Any]:
     return load_config(config) if isinstance(config, str | os.PathLike) else config

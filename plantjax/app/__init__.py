@@ -1,4 +1,4 @@
-"""A web page on which photos are dropped and answered."""
+"""A web page that shows a run's predictions for uploaded photos."""
 
 from plantjax.core.errors import require_extra
 

@@ -1,4 +1,4 @@
-"""Predictions as HTML, with a card for each photo."""
+"""Renders predictions as HTML, with one card per photo."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,46 +16,53 @@ from plantjax.runs.explain.activation_maps import ActivationMap
 from plantjax.runs.report import thumbnails
 from plantjax.runs.trained_run import Prediction, TrainedRun
 
-_SIDE = 480
+_PICTURE_SIZE = 480
 
 
 @dataclasses.dataclass
 class Card:
-    """What is kept of a photo's prediction. Its pictures are drawn when they are first shown."""
+    """One photo's prediction. The pictures are drawn when the card is first shown."""
 
     row: Prediction
     activations: ActivationMap | None
-    mask: np.ndarray | None  # Reduced: a phone photo's takes 12 MB.
+    mask: np.ndarray | None  # Downscaled, since the full mask of a phone photo takes 12 MB.
     pictures: list[str] | None = None
 
     @classmethod
-    def of(cls, row: Prediction, activations: ActivationMap | None) -> "Card":
+    def from_prediction(cls, row: Prediction, activations: ActivationMap | None) -> "Card":
         if (mask := row.pop("mask", None)) is not None:
-            reduced = Image.fromarray(mask)
-            reduced.thumbnail((_SIDE, _SIDE), Image.Resampling.NEAREST, None)
-            mask = np.asarray(reduced)
+            downscaled = Image.fromarray(mask)
+            downscaled.thumbnail((_PICTURE_SIZE, _PICTURE_SIZE), Image.Resampling.NEAREST, None)
+            mask = np.asarray(downscaled)
         return cls(row, activations, mask)
 
-    def draw(self, source: bytes, reading: DecodeOptions) -> None:
-        """The photo, and beside it its mask or its activation map."""
+    def draw(self, source: bytes, decode_options: DecodeOptions) -> None:
+        """Fills `pictures` with the photo and an overlay of its mask or activation map."""
         if self.pictures or "error" in self.row:
             return
         if self.mask is None:
-            self.pictures = thumbnails.with_map(source, reading, self.activations, _SIDE)
+            self.pictures = thumbnails.with_map(
+                source, decode_options, self.activations, _PICTURE_SIZE
+            )
             return
-        photo = decode.with_short_side(source, _SIDE, reading).resize(self.mask.shape[::-1])
+        photo = decode.with_short_side(source, _PICTURE_SIZE, decode_options).resize(
+            self.mask.shape[::-1]
+        )
         overlay = drawing.overlay(photo, self.mask)
-        self.pictures = [thumbnails.embedded(picture, _SIDE) for picture in (photo, overlay)]
+        self.pictures = [
+            thumbnails.embedded(picture, _PICTURE_SIZE) for picture in (photo, overlay)
+        ]
 
 
 def about(run: TrainedRun) -> str:
+    """Describes the run's model and main score, for the sidebar."""
     return html.render("app/about.html", run=run, score=results.main_score(run.result))
 
 
 def grid(
     run: TrainedRun, rows: Sequence[Prediction], shown: Sequence[tuple[Prediction, list[str]]]
 ) -> str:
-    """A message for each of all `rows` that has an error, and the cards of those `shown`."""
+    """Renders the cards in `shown`, below a message for every row that has an error."""
     return html.render(
         "app/cards.html",
         rows=rows,

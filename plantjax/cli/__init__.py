@@ -1,41 +1,38 @@
-"""The command line: parse, call, and turn a user's mistake into a message."""
+"""The command line: parses the arguments, runs the command, and reports a user's error."""
 
 import argparse
 import importlib
-import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
+from plantjax.cli import parsers
 from plantjax.core import stopping
-from plantjax.core.errors import UserError, suggestion
-
-_OVERRIDE = "--config."
+from plantjax.core.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = ""
     try:
         with stopping.terminable():
-            args = _parse(list(sys.argv[1:] if argv is None else argv))
+            args = parsers.parse(list(sys.argv[1:] if argv is None else argv))
             command = args.command
             return _run(args) or 0
     except (UserError, OSError, KeyboardInterrupt) as error:
-        status, message = _ending(error, command)
+        status, message = _status_and_message(error, command)
         print(message, file=sys.stderr)
         return status
 
 
-def _ending(error: BaseException, command: str) -> tuple[int, str]:
-    """The exit status and the message."""
+def _status_and_message(error: BaseException, command: str) -> tuple[int, str]:
+    """Returns the exit status and the message for an error that ends the command."""
     if isinstance(error, UserError | OSError):
         return 2, f"error: {error}"
     if isinstance(error, KeyboardInterrupt):
-        number = signal.SIGTERM if isinstance(error, stopping.Terminated) else signal.SIGINT
+        signum = signal.SIGTERM if isinstance(error, stopping.Terminated) else signal.SIGINT
         message = stopping.RESUMABLE if command == "train" else "Stopped."
-        return stopping.exit_status(number), message
+        return stopping.exit_status(signum), message
     return 1, "".join(traceback.format_exception(error)).rstrip()
 
 
@@ -53,227 +50,6 @@ def _run(args: argparse.Namespace) -> int | None:
         status = command.run(args)
         hosts.leave()
     except BaseException as error:
-        hosts.fail(*_ending(error, args.command))
+        hosts.fail(*_status_and_message(error, args.command))
         raise
     return status
-
-
-def _parse(argv: list[str]) -> argparse.Namespace:
-    parsers = {
-        "train": _train_parser(),
-        "evaluate": _evaluate_parser(),
-        "predict": _predict_parser(),
-        "explain": _explain_parser(),
-        "export": _export_parser(),
-        "app": _app_parser(),
-        "compare": _compare_parser(),
-        "audit": _audit_parser(),
-        "cache": _cache_parser(),
-    }
-    command = argv.pop(0) if argv and not argv[0].startswith("-") else "train"
-    if command not in parsers:
-        raise UserError(f"There is no command {command}. {suggestion(command, parsers)}")
-    parser = parsers[command]
-    if command != "cache":
-        parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
-    overrides = _take_overrides(argv) if command in ("train", "audit") else {}
-    return parser.parse_intermixed_args(
-        argv, argparse.Namespace(command=command, overrides=overrides)
-    )
-
-
-def _take_overrides(argv: list[str]) -> dict[str, str]:
-    """Removes each --config.KEY=VALUE, --config.KEY VALUE and bare --config.KEY, which is true."""
-    overrides = {}
-    i = 0
-    while i < len(argv):
-        if not argv[i].startswith(_OVERRIDE):
-            i += 1
-            continue
-        name, equals, value = argv.pop(i).removeprefix(_OVERRIDE).partition("=")
-        if not equals:
-            value = argv.pop(i) if i < len(argv) and not argv[i].startswith("--") else "true"
-        overrides[name] = value
-    return overrides
-
-
-def _train_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "plantjax",
-        usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
-        "       plantjax --config CONFIG --sweep KEY=A,B [--seeds N] [--folds K] ...\n"
-        "       plantjax {evaluate,predict,explain,export,app,compare} RUN ...\n"
-        "       plantjax audit --config CONFIG [--config.KEY=VALUE ...] --out DIR\n"
-        "       plantjax cache [--clear]",
-        description="Train a plant-image model. The same command again resumes the run.",
-        epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
-        "docs/config.md lists them. Each other command has its own --help.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--config", required=True, help="a config file, or a shipped name: demo")
-    parser.add_argument("--workdir", metavar="RUN", help="the run folder; by default under runs/")
-    sweep = parser.add_argument_group("sweeps")
-    sweep.add_argument(
-        "--sweep",
-        action="append",
-        default=[],
-        metavar="KEY=A,B",
-        help="values to try, or the name of a list in the config file; repeat it for a grid",
-    )
-    sweep.add_argument(
-        "--seeds", type=_at_least(1), default=0, metavar="N", help="runs per setting"
-    )
-    sweep.add_argument("--folds", type=_at_least(2), default=0, metavar="K", help="cross-validate")
-    sweep.add_argument(
-        "--baseline",
-        action="append",
-        default=[],
-        metavar="KEY=A",
-        help="or a setting's name; by default the config unchanged",
-    )
-    sweep.add_argument("--shard", type=_shard, metavar="I/N", help="run every Nth trial, from I")
-    _add_metric(sweep)
-    hosts = parser.add_argument_group("several hosts")
-    hosts.add_argument("--distributed", action="store_true", help="join as Slurm or MPI says")
-    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or: process 0's address,")
-    hosts.add_argument("--processes", type=int, metavar="N", help="the number of processes,")
-    hosts.add_argument("--process-id", type=int, metavar="I", help="and this one's, from 0")
-    return parser
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"use a whole number, {least} or more, not {text}")
-        return int(text)
-
-    return number
-
-
-def _shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise argparse.ArgumentTypeError(f"use I/N, with I from 0 to N-1 or 1 to N, not {text}")
-    return int(match[1]), int(match[2])
-
-
-def _add_metric(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--metric", default="", help="what ranks the settings; by default the task's"
-    )
-
-
-def _compare_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "plantjax compare",
-        description="Say whether runs differ from the first by more than noise. Runs that differ "
-        "only in seed or fold are repeats of one setting.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="finished runs, or a sweep's folder")
-    parser.add_argument("--shared", action="store_true", help="score the photos that all runs have")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="write the tables and the page here"
-    )
-    _add_metric(parser)
-    return parser
-
-
-def _audit_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "plantjax audit",
-        usage="plantjax audit [--config CONFIG] --config.data.path=DIR --out DIR",
-        description="Look for duplicates, leaks, unreadable files and telling backgrounds.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--config", help="the config whose data and split to look at")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    return parser
-
-
-def _cache_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "plantjax cache",
-        description="Show the cache's size. PLANTJAX_CACHE moves it; PLANTJAX_CACHE_GB limits it.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--clear", action="store_true", help="remove all but the downloads")
-    return parser
-
-
-def _run_parser(command: str, description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        f"plantjax {command}", description=description, allow_abbrev=False
-    )
-    parser.add_argument("run", metavar="RUN", help="a finished run folder")
-    parser.add_argument("--config", help="the config file that defines the model, if it is yours")
-    return parser
-
-
-def _add_split(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", choices=("val", "test"), help="take the run's own photos")
-
-
-def _export_parser() -> argparse.ArgumentParser:
-    parser = _run_parser("export", "Write a run as one ONNX file, checked against the JAX model.")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
-    parser.add_argument("--int8", action="store_true", help="quantise it, on training photos")
-    parser.add_argument("--data", metavar="DIR", help="for --int8, a copy of the run's data")
-    parser.add_argument("--one-view", action="store_true", help="do not average flipped views")
-    return parser
-
-
-def _app_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "plantjax app", description="Serve a page that answers dropped photos.", allow_abbrev=False
-    )
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="finished runs, or a folder of them")
-    parser.add_argument(
-        "--config", action="append", default=[], help="a config file that defines your own model"
-    )
-    parser.add_argument("--host", default="127.0.0.1", help="by default this machine alone")
-    parser.add_argument("--port", type=_at_least(1), default=8501)
-    return parser
-
-
-def _evaluate_parser() -> argparse.ArgumentParser:
-    parser = _run_parser("evaluate", "Score a run on its test split, or on other labelled photos.")
-    _add_split(parser)
-    parser.add_argument(
-        "--skip-unreadable", action="store_true", help="score --data without its damaged files"
-    )
-    parser.add_argument(
-        "--data", metavar="DIR", help="labelled photos; with --split, a copy of the run's data"
-    )
-    parser.add_argument("--out", type=Path, metavar="FILE.json", help="write the metrics here")
-    return parser
-
-
-def _photos_parser(command: str, description: str, out: str) -> argparse.ArgumentParser:
-    parser = _run_parser(command, description)
-    _add_split(parser)
-    parser.add_argument(
-        "photos", nargs="*", type=Path, metavar="IMAGE_OR_FOLDER", help="or one CSV table"
-    )
-    parser.add_argument("--data", metavar="DIR", help="with --split, a copy of the run's data")
-    parser.add_argument("--out", type=Path, required=True, metavar=out)
-    return parser
-
-
-def _explain_parser() -> argparse.ArgumentParser:
-    return _photos_parser("explain", "Draw on each photo what its prediction rests on.", "DIR")
-
-
-def _predict_parser() -> argparse.ArgumentParser:
-    parser = _photos_parser("predict", "Write a row for each photo.", "FILE.csv")
-    parser.add_argument(
-        "--submission", action="store_true", help="PlantVillage's format, or CVPPP's in a folder"
-    )
-    parser.add_argument("--masks", type=Path, metavar="DIR", help="write each photo's mask here")
-    parser.add_argument(
-        "--tile", type=int, default=0, metavar="PIXELS", help="segment in squares of this side"
-    )
-    table = parser.add_argument_group("growth curves, from a table of photos")
-    table.add_argument("--plant-column", metavar="NAME", help="by default plant or pot")
-    table.add_argument("--time-column", metavar="NAME", help="by default time, day or date")
-    return parser

@@ -1,4 +1,4 @@
-"""Serves the web page."""
+"""`plantjax app`: serves the web page."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Looks a data set over."""
+"""`plantjax audit`: checks a data set for duplicates, leaks and background bias."""
 
 import argparse
 

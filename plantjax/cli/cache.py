@@ -1,4 +1,4 @@
-"""Shows or clears the cache."""
+"""`plantjax cache`: shows or clears the cache."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Compares finished runs."""
+"""`plantjax compare`: compares finished runs."""
 
 import argparse
 
@@ -7,7 +7,7 @@ from plantjax.studies import comparison, records, summary
 
 
 def run(args: argparse.Namespace) -> None:
-    compared = comparison.compare(records.settings(args.runs), args.metric, shared=args.shared)
-    console.say(summary.text(compared))
+    result = comparison.compare(records.settings(args.runs), args.metric, shared=args.shared)
+    console.say(summary.text(result))
     if args.out:
-        summary.write(args.out, compared)
+        summary.write(args.out, result)

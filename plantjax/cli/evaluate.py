@@ -1,4 +1,4 @@
-"""Scores a run."""
+"""`plantjax evaluate`: scores a run on labelled photos."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Draws what each prediction rests on."""
+"""`plantjax explain`: draws a Grad-CAM heat map over each photo."""
 
 import argparse
 
@@ -8,8 +8,8 @@ from plantjax.runs.explain import pictures
 
 
 def run(args: argparse.Namespace) -> None:
-    trained, chosen = photos.chosen(args)
-    rows = trained.explain(chosen)
-    files = photos.claim(args.out, pictures.SUFFIX, trained, chosen)
+    trained, selected = photos.load_run_and_photos(args)
+    rows = trained.explain(selected)
+    files = photos.claim_outputs(args.out, pictures.SUFFIX, trained, selected)
     table = outputs.claim_file(args.out / pictures.TABLE)
     pictures.write(table, trained.columns, rows, files)

@@ -1,4 +1,4 @@
-"""Writes a run as an ONNX file."""
+"""`plantjax export`: writes a run as an ONNX file."""
 
 import argparse
 

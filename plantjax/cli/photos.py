@@ -1,4 +1,4 @@
-"""What the commands that take a run and photos share."""
+"""Argument handling shared by `predict` and `explain`."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,7 @@ from plantjax.runs.photo_list import PhotoList
 from plantjax.runs.trained_run import TrainedRun
 
 
-def chosen(args: argparse.Namespace) -> tuple[TrainedRun, PhotoList]:
+def load_run_and_photos(args: argparse.Namespace) -> tuple[TrainedRun, PhotoList]:
     if bool(args.photos) == bool(args.split) or (args.data and not args.split):
         raise UserError("Give either photos and folders, or --split (with --data if it has moved).")
     trained = api.load(args.run, args.config)
@@ -19,10 +19,10 @@ def chosen(args: argparse.Namespace) -> tuple[TrainedRun, PhotoList]:
     return trained, trained.select(args.photos)
 
 
-def claim(
-    folder: Path, suffix: str, trained: TrainedRun, chosen: PhotoList
+def claim_outputs(
+    folder: Path, suffix: str, trained: TrainedRun, selected: PhotoList
 ) -> list[outputs.Output]:
-    """A file in `folder` for each photo."""
-    photos = [source for source in chosen.sources if isinstance(source, Path)]
-    names = outputs.mirrored(photos, chosen.places, suffix)
-    return outputs.claim(folder, names, [*chosen.places, *trained.data_places])
+    """Reserves an output file in `folder` for each photo, mirroring the photos' own paths."""
+    photos = [source for source in selected.sources if isinstance(source, Path)]
+    names = outputs.mirrored(photos, selected.places, suffix)
+    return outputs.claim(folder, names, [*selected.places, *trained.data_places])

@@ -1,4 +1,4 @@
-"""Trains one run, or a sweep."""
+"""The default command: trains one run or a sweep."""
 
 import argparse
 from pathlib import Path
@@ -12,20 +12,20 @@ from plantjax.training import experiment
 
 
 def run(args: argparse.Namespace) -> int:
-    """The exit status."""
-    joining = (args.coordinator, args.processes, args.process_id)
-    joins = args.distributed or joining != (None, None, None)
+    """Returns the exit status, which is 1 if a trial of a sweep has failed."""
+    cluster = (args.coordinator, args.processes, args.process_id)
+    is_distributed = args.distributed or cluster != (None, None, None)
     if args.sweep or args.seeds or args.folds:
-        if joins:
-            raise UserError("A sweep spreads over hosts with --shard I/N, a trial on each.")
+        if is_distributed:
+            raise UserError("A trial runs on one host. Split a sweep over hosts with --shard I/N.")
         return _sweep(args)
     if args.baseline or args.shard or args.metric:
         raise UserError("--baseline, --shard and --metric need --sweep, --seeds or --folds.")
-    if joins:
-        hardware.join_hosts(*joining)
+    if is_distributed:
+        hardware.join_hosts(*cluster)
     config = values.resolve(files.load_config(args.config), args.overrides)
     workdir = args.workdir or files.default_workdir(args.config, args.overrides)
-    experiment.run(config, RunFolder(workdir), typed=args.overrides)
+    experiment.run(config, RunFolder(workdir), overridden=args.overrides)
     return 0
 
 
@@ -34,7 +34,7 @@ def _sweep(args: argparse.Namespace) -> int:
         args.config, args.overrides, args.sweep, args.seeds, args.folds, args.baseline
     )
     folder = Path(args.workdir or request.default_workdir()).expanduser()
-    compared = sweep.run(
+    result = sweep.run(
         request, folder, shard=args.shard or (0, 1), metric=args.metric, cpu=args.cpu
     )
-    return int(any(row.statuses["failed"] for row in compared.rows))
+    return int(any(row.statuses["failed"] for row in result.rows))

@@ -1,1 +1,1 @@
-"""The run folder, and using it: load, predict, score, explain, export and report."""
+"""The run folder and what is done with it: predicting, scoring, explaining and exporting."""

@@ -1,6 +1,6 @@
-"""Orbax checkpoints: the latest state, and the weights of the best epochs.
+"""Orbax checkpoints of the latest training state and of the best epochs' weights.
 
-Both are host arrays by name, so they open on any number and kind of device.
+Both are stored as named host arrays, so they can be restored on any number and kind of device.
 """
 
 import contextlib
@@ -25,13 +25,13 @@ import orbax.checkpoint as ocp
 from plantjax.core import devices
 from plantjax.core.errors import UserError, first_line
 
-_TIME_BUDGET = 0.05  # The share of a run during which a write may be under way.
-_CHECKSUM = "crc32"  # Orbax would read changed bytes as other weights.
+_TIME_BUDGET = 0.05  # The largest fraction of training time with a write in progress.
+_CHECKSUM = "crc32"  # Orbax does not detect corrupted weights itself.
 _WEIGHT = re.compile(r"(?:weights\.)?(?:params|statistics)\.(.+)")
 
 
 def latest(folder: Path) -> Path | None:
-    # Orbax writes under a longer name, and renames the folder once it is whole.
+    # An incomplete checkpoint still has Orbax's temporary suffix after the step number.
     saved = (path for path in folder.glob("latest-*") if path.name.partition("-")[2].isdigit())
     return max(saved, default=None)
 
@@ -41,7 +41,7 @@ def best(folder: Path, epoch: int) -> Path:
 
 
 def read_latest(folder: Path, template: Any) -> tuple[Any, dict[str, Any]] | None:
-    """The newest state, shaped like `template`, and the record that was saved with it."""
+    """Returns the newest state, structured like `template`, and the record saved with it."""
     return _read(path, template) if (path := latest(folder)) else None
 
 
@@ -50,17 +50,17 @@ def read_best(folder: Path, epoch: int, template: Any) -> Any:
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """From either kind of checkpoint, by their names in the model."""
+    """Reads the weights of a latest or best checkpoint, keyed by their names in the model."""
     matches = ((_WEIGHT.fullmatch(name), array) for name, array in _restore(path)[0].items())
     return {match[1]: array for match, array in matches if match}
 
 
 class Writer:
-    """Saves in the background. Only the leading process writes; it has a replica of everything."""
+    """Saves in a background thread. Only the main process writes, since state is replicated."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._unwritten: dict[int, Any] = {}
+        self._pending: dict[int, Any] = {}
         self._thread = ThreadPoolExecutor(1)
         self._write: Future[None] | None = None
         self._last_start = time.monotonic()
@@ -75,12 +75,12 @@ class Writer:
 
     def hold_best(self, epoch: int, weights: Any, best_epochs: Sequence[int]) -> None:
         """If `epoch` is among the best, keeps a copy of its weights for the next save."""
-        self._unwritten = {e: held for e, held in self._unwritten.items() if e in best_epochs}
+        self._pending = {e: held for e, held in self._pending.items() if e in best_epochs}
         if epoch in best_epochs and devices.is_main_process():
-            self._unwritten[epoch] = _snapshot(weights)
+            self._pending[epoch] = _snapshot(weights)
 
     def is_due(self, interval_seconds: float) -> bool:
-        """Whether that long has passed since the last save, and the time budget allows another."""
+        """Whether the interval has passed since the last save, and the time budget allows one."""
         if self._write and not self._write.done():
             return False
         self.wait()
@@ -88,24 +88,24 @@ class Writer:
         return waited >= max(interval_seconds, self._last_seconds / _TIME_BUDGET)
 
     def save(self, step: int, state: Any, record: Mapping[str, Any], kept: Sequence[int]) -> None:
-        """Writes the held weights and `state`, then removes all that `kept` does not name."""
+        """Writes `state` and any held weights. Of older checkpoints, only epochs `kept` remain."""
         self.wait()
         self._last_start = time.monotonic()
         if devices.is_main_process():
             newest = f"latest-{step:010}"
-            # The best first, so that the latest never names one that is not on disk.
-            items = self._take_unwritten() | {newest: (_snapshot(state), record)}
+            # Best weights go first, so that the latest state never refers to a missing epoch.
+            items = self._take_pending() | {newest: (_snapshot(state), record)}
             self._write = self._thread.submit(
-                self._replace, items, {newest, *map(_best_name, kept)}
+                self._write_and_prune, items, {newest, *map(_best_name, kept)}
             )
 
     def save_best(self) -> None:
-        """Writes the held weights alone, for a run that cannot go on."""
+        """Writes only the held weights, for a run that cannot continue."""
         self.wait()
-        self._write_all(self._take_unwritten())
+        self._write_all(self._take_pending())
 
-    def _take_unwritten(self) -> dict[str, tuple[Any, Mapping[str, Any]]]:
-        held, self._unwritten = self._unwritten, {}
+    def _take_pending(self) -> dict[str, tuple[Any, Mapping[str, Any]]]:
+        held, self._pending = self._pending, {}
         return {_best_name(epoch): (weights, {}) for epoch, weights in held.items()}
 
     def wait(self) -> None:
@@ -116,9 +116,11 @@ class Writer:
     def _write_all(self, items: dict[str, Any]) -> None:
         try:
             for name, (tree, record) in items.items():
-                arrays = dict(zip(_names(tree), jax.device_get(jax.tree.leaves(tree)), strict=True))
+                arrays = dict(
+                    zip(_leaf_names(tree), jax.device_get(jax.tree.leaves(tree)), strict=True)
+                )
                 metadata = {**record, _CHECKSUM: _checksum(arrays, record)}
-                with _quietly(), _checkpointer() as checkpointer:
+                with _silence_orbax(), _checkpointer() as checkpointer:
                     checkpointer.save(
                         self._folder / name, arrays, force=True, custom_metadata=metadata
                     )
@@ -130,7 +132,7 @@ class Writer:
                 "Make room there; the same command then resumes from the last one."
             ) from error
 
-    def _replace(self, items: dict[str, Any], keep: set[str]) -> None:
+    def _write_and_prune(self, items: dict[str, Any], keep: set[str]) -> None:
         self._write_all(items)
         for path in self._folder.glob("*"):
             if path.name.startswith(("best-", "latest-")) and path.name not in keep:
@@ -143,7 +145,7 @@ def _best_name(epoch: int) -> str:
 
 
 def _snapshot(tree: Any) -> Any:
-    """A copy on one device, which outlives the next step's reuse of the original's memory."""
+    """Copies `tree` on one device, because the next step donates the original's buffers."""
     return _copy(jax.tree.map(lambda array: array.addressable_data(0), tree))
 
 
@@ -152,7 +154,7 @@ def _copy(tree: Any) -> Any:
     return jax.tree.map(jnp.copy, tree)
 
 
-def _names(tree: Any) -> list[str]:
+def _leaf_names(tree: Any) -> list[str]:
     paths = (path for path, _ in jax.tree.leaves_with_path(tree))
     return [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
 
@@ -166,47 +168,49 @@ def _checksum(arrays: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> in
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Orbax logs a traceback for each error that it goes on to raise."""
+def _silence_orbax() -> Iterator[None]:
+    """Suppresses the traceback that Orbax logs for each error before raising it."""
 
-    def is_others(record: logging.LogRecord) -> bool:
+    def is_not_from_orbax(record: logging.LogRecord) -> bool:
         return "orbax" not in record.pathname
 
-    logging.getLogger("absl").addFilter(is_others)
+    logging.getLogger("absl").addFilter(is_not_from_orbax)
     try:
         yield
     finally:
-        logging.getLogger("absl").removeFilter(is_others)
+        logging.getLogger("absl").removeFilter(is_not_from_orbax)
 
 
 @functools.cache
 def _ignore_abandoned_reads() -> None:
-    """When one read fails, Orbax closes its event loop, and each later one prints a traceback."""
-    report = sys.unraisablehook
+    """Hides the tracebacks of pending reads after a failed read closes Orbax's event loop."""
+    original_hook = sys.unraisablehook
 
-    def report_others(unraisable: Any) -> None:
+    def filtered_hook(unraisable: Any) -> None:
         if str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
+            original_hook(unraisable)
 
-    sys.unraisablehook = report_others
+    sys.unraisablehook = filtered_hook
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    alone = ocp.options.MultiprocessingOptions(
+    single_process = ocp.options.MultiprocessingOptions(
         primary_host=jax.process_index(),
         active_processes={jax.process_index()},
         barrier_sync_key_prefix=str(jax.process_index()),
     )
-    # Weights hardly compress, and trying takes most of a write's time.
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    # Weights barely compress, and compressing them would take most of the write time.
+    handler = ocp.PyTreeCheckpointHandler(
+        use_compression=False, multiprocessing_options=single_process
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=single_process)
 
 
 def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     try:
-        # Orbax's own reader takes a damaged file for an empty record.
+        # Read directly, because Orbax returns empty metadata for a damaged file.
         record = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
-        with _quietly(), _checkpointer() as checkpointer:
+        with _silence_orbax(), _checkpointer() as checkpointer:
             arrays = checkpointer.restore(path)
         stored = record.pop(_CHECKSUM, None)  # Older checkpoints have none.
         if stored is not None and stored != _checksum(arrays, record):
@@ -224,9 +228,9 @@ def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 def _read(path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
     arrays, record = _restore(path)
     shapes, structure = jax.tree.flatten(template)
-    expected = {name: leaf.shape for name, leaf in zip(_names(template), shapes, strict=True)}
-    found = {name: np.shape(array) for name, array in arrays.items()}
-    if differing := sorted({name for name, _ in expected.items() ^ found.items()}):
+    expected = {name: leaf.shape for name, leaf in zip(_leaf_names(template), shapes, strict=True)}
+    actual = {name: np.shape(array) for name, array in arrays.items()}
+    if differing := sorted({name for name, _ in expected.items() ^ actual.items()}):
         raise UserError(
             f"The checkpoint {path} does not fit the model, first at {differing[0]}. "
             "If the model is your own, pass the config file as it was when it was trained."

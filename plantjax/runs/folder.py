@@ -1,4 +1,4 @@
-"""The run folder: what it holds, and who may write there. Opening one executes nothing from it."""
+"""Reads and writes the files of a run folder. Opening a run never executes code from it."""
 
 import contextlib
 import dataclasses
@@ -43,7 +43,7 @@ _LOCK = ".lock"
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(path)  # As the user knows it, for messages.
+        self.name = os.fspath(path)  # The path as the user typed it, for messages.
         self.path = Path(path).expanduser().absolute()
         self.manifest = self.path / "config.json"
         self.split = self.path / "split.csv"
@@ -55,24 +55,26 @@ class RunFolder:
         self.predictions = self.path / "predictions.csv"
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"  # Written last: it marks the run as finished.
-        self.diverged = self.path / "diverged.json"  # In its place, if the loss exploded.
+        self.diverged = self.path / "diverged.json"  # Replaces the result if the run diverged.
         self.skipped = self.path / "skipped.csv"
         self.tensorboard = self.path / "tensorboard"
 
     def segmenter(self) -> "RunFolder":
-        """A counter's own."""
+        """Returns the nested run folder of a counting run's segmenter."""
         inner = RunFolder(self.path / _SEGMENTER)
         inner.name = os.path.join(self.name, _SEGMENTER)
         return inner
 
     def is_empty(self, *, except_segmenter: bool = False) -> bool:
-        ours = {_LOCK, self.manifest.name + storage.PARTIAL}
-        ours |= {_SEGMENTER, _SEGMENTER + storage.PARTIAL} if except_segmenter else set()
-        return not self.path.exists() or (self.path.is_dir() and set(os.listdir(self.path)) <= ours)
+        ignored = {_LOCK, self.manifest.name + storage.PARTIAL}
+        ignored |= {_SEGMENTER, _SEGMENTER + storage.PARTIAL} if except_segmenter else set()
+        return not self.path.exists() or (
+            self.path.is_dir() and set(os.listdir(self.path)) <= ignored
+        )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps a second run out. The system releases the lock of a process that dies."""
+        """Stops a second process from training here. The OS frees the lock if this one dies."""
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -122,42 +124,37 @@ class RunFolder:
             raise _damaged(self.split) from error
 
     def write_ancestry(self, ancestry: Ancestry, own_groups: str) -> None:
-        """With a copy of each file of groups: new photos are checked against it later."""
-        own = Grouping(own_groups, own_groups if os.path.isfile(own_groups) else "")
-        groupings = [own, *ancestry.groupings] if own_groups else ancestry.groupings
-        stored = {
-            "groupings": list(
-                dict.fromkeys(
-                    (way.source, way.copy and self._kept(Path(way.copy))) for way in groupings
-                )
-            ),
-            "selected": sorted(ancestry.selected),
-        } | {
-            kind: sorted(name for of, name in ancestry.links if of == kind) for kind in _LINK_KINDS
-        }
+        """Also copies each groups file, so that new photos can be checked against it later."""
+        current = Grouping(own_groups, own_groups if os.path.isfile(own_groups) else "")
+        groupings = [current, *ancestry.groupings] if own_groups else ancestry.groupings
+        copies = [(g.source, g.copy and self._copy_groups_file(Path(g.copy))) for g in groupings]
+        stored = {"groupings": list(dict.fromkeys(copies)), "selected": sorted(ancestry.selected)}
+        for kind in _LINK_KINDS:
+            stored[kind] = sorted(name for link_kind, name in ancestry.links if link_kind == kind)
         if any(stored.values()):
             storage.write_json(self.ancestry, stored)
 
     def write_signatures(self, own: np.ndarray, ancestors: np.ndarray) -> None:
-        """Of the photos that this run trains on, and that earlier ones did: uint8 [N, 32, 32]."""
+        """Stores the signatures, uint8 [N, 32, 32], of this and earlier runs' training photos."""
         with storage.replacing(self.signatures) as file:
             np.savez(file.buffer, own=own, ancestors=ancestors)
 
-    def _read_signatures(self, whose: str) -> np.ndarray:
+    def _read_signatures(self, key: str) -> np.ndarray:
         try:
             with np.load(self.signatures, allow_pickle=False) as stored:
-                return stored[whose]
+                return stored[key]
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise _damaged(self.signatures) from error
 
-    def _kept(self, original: Path) -> str:
+    def _copy_groups_file(self, original: Path) -> str:
+        """Copies a groups file into the run folder, and returns the name of the copy."""
         name = f"{hashlib.sha256(original.read_bytes()).hexdigest()[:16]}{original.suffix}"
         self.groups.mkdir(exist_ok=True)
         shutil.copyfile(original, self.groups / name)
         return name
 
     def read_ancestry(self, manifest: Manifest) -> Ancestry:
-        """What the runs before this one trained on, and how they and it grouped their photos."""
+        """Reads what earlier runs trained on, and the groupings that they and this run used."""
         if not manifest.has_ancestors and not self.ancestry.exists():
             return Ancestry()
         try:
@@ -175,14 +172,16 @@ class RunFolder:
             raise _damaged(self.ancestry) from error
 
     def read_trained_on(self, manifest: Manifest) -> Ancestry:
-        """What this run and those before it trained on."""
+        """Reads what this run and the runs that it builds on were trained on."""
         samples = self.read_split()
         if manifest.format_version > 1 or self.signatures.exists():
-            own = self._read_signatures("own")
+            signatures = self._read_signatures("own")
         else:
             trained = [sample for sample in samples if sample.split == "train"]
-            own = migrations.signatures_of(trained, Path(self.read_outcome()["data_root"]))
-        return self.read_ancestry(manifest) | Ancestry.of_run(samples, own)
+            signatures = migrations.recompute_signatures(
+                trained, Path(self.read_outcome()["data_root"])
+            )
+        return self.read_ancestry(manifest) | Ancestry.of_run(samples, signatures)
 
     def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
         with storage.replacing(self.metrics) as file:
@@ -201,9 +200,9 @@ class RunFolder:
         return migrations.result(_read_json(self.result))
 
     def read_outcome(self) -> dict[str, Any]:
-        """The result, or of a diverged run its `best_epoch`, `val` and `data_root`."""
-        if self.diverged.exists() and (kept := _read_json(self.diverged))["best_epoch"]:
-            return kept
+        """Like `read_result`, but a diverged run gives `best_epoch`, `val` and `data_root`."""
+        if self.diverged.exists() and (outcome := _read_json(self.diverged))["best_epoch"]:
+            return outcome
         return self.read_result()
 
     def raise_if_diverged(self) -> None:

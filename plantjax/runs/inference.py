@@ -1,4 +1,4 @@
-"""Runs trained weights over photos. Test scores, `evaluate` and `predict` all come through here."""
+"""Batched inference. Test scores, `evaluate` and `predict` all go through this module."""
 
 import contextlib
 import functools
@@ -24,18 +24,18 @@ from plantjax.runs.manifest import Manifest
 from plantjax.runs.restored_model import RestoredModel
 from plantjax.tasks.capabilities import Explainable, Segmenter
 
-_VIEWS_PER_DEVICE = 40  # Whole photos at any number of views, so one program serves them all.
-_PIXELS_PER_DEVICE = 20 * 224**2
-_BULK_BATCHES = 16  # From here on, preparing the weights saves more than its own compiling costs.
-_DENSE_COST = 8  # A model with an output per pixel has about that many times the activations.
+_MAX_VIEWS_PER_DEVICE = 40  # A multiple of every number of test-time views.
+_MAX_PIXELS_PER_DEVICE = 20 * 224**2
+_MIN_BATCHES_TO_PRECOMPUTE = 16  # With fewer, the extra compilation costs more than it saves.
+_DENSE_COST = 8  # A model with per-pixel outputs has about this many times the activations.
 
 Size = tuple[int, int]  # A photo's height and width.
 
 
 class ModelOutput(NamedTuple):
-    """For one photo."""
+    """The model's raw output for one photo."""
 
-    output: np.ndarray  # Merged over its views.
+    output: np.ndarray  # Merged over the test-time views.
     size: Size = (0, 0)  # Known only to the process that has decoded the photo.
     activations: ActivationMap | None = None
     segmenter_output: np.ndarray | None = None
@@ -44,12 +44,12 @@ class ModelOutput(NamedTuple):
 ModelOutputs = Iterator[ModelOutput | UnreadablePhoto]
 
 
-class _Decoded(NamedTuple):
-    """This process's rows of a batch."""
+class _DecodedBatch(NamedTuple):
+    """The rows of a batch that this process has decoded."""
 
-    images: np.ndarray  # uint8 [B, V, S, S, 3], and black where there is no photo.
-    sizes: dict[int, Size]  # These two are by position in the whole batch.
-    errors: dict[int, UnreadablePhoto]
+    images: np.ndarray  # uint8 [B, V, S, S, 3]. Padding and unreadable photos are black.
+    sizes: dict[int, Size]  # Keyed by position in the global batch.
+    errors: dict[int, UnreadablePhoto]  # Keyed like `sizes`.
 
 
 class Inference:
@@ -61,7 +61,7 @@ class Inference:
         manifest: Manifest | None = None,
         epoch: int = 0,
     ) -> None:
-        """A run that is still training gives its `manifest` and its best `epoch`."""
+        """Pass `manifest` and the best `epoch` for a run that has not yet written its result."""
         manifest = manifest or folder.read_manifest()
         self.model = model = RestoredModel(folder, manifest, kernels, epoch)
         self.task, self._preprocessing, self._devices = model.task, model.preprocessing, devices
@@ -71,8 +71,8 @@ class Inference:
         self.segmenter = (
             Inference(folder.segmenter(), devices, kernels) if manifest.segmenter else None
         )
-        # A run's own scoring pads its batches, so that val and test share one program.
-        self._fills_batches = bool(epoch)
+        # Scoring at the end of training pads every batch, so that val and test compile only once.
+        self._pads_batches = bool(epoch)
         model.weights = self._weights = devices.replicate(model.weights)  # Frees the host's copy.
         jit = functools.partial(devices.jit, options=kernels.compiler_options)
         self._forward = {v: jit(functools.partial(model.outputs, views=v)) for v in VIEWS}
@@ -82,7 +82,10 @@ class Inference:
     def outputs(
         self, photos: Sequence[decode.Source], split: str = "test", *, with_maps: bool = False
     ) -> ModelOutputs:
-        """For each photo, in order. The val split is seen as it was during training."""
+        """Yields an output or an error for each photo, in order.
+
+        The val split gets only the centre view, as it did during training.
+        """
         if not len(photos):
             return
         views = "centre" if split == "val" else self.model.manifest.config.data.test_views
@@ -93,8 +96,10 @@ class Inference:
             .map(lambda start: photos[start : start + batch_size])
             .map(lambda batch: self._decode(batch, batch_size, views))
         )
-        is_bulk = len(starts) >= _BULK_BATCHES and self.model.can_precompute_kernels
-        prepared: list[jax.Array] | None = None if is_bulk else []
+        should_precompute = (
+            len(starts) >= _MIN_BATCHES_TO_PRECOMPUTE and self.model.can_precompute_kernels
+        )
+        prepared: list[jax.Array] | None = None if should_precompute else []
         with (
             parallel.prefetched(pipeline, parallel.THREADS) as batches,
             console.progress(split, len(photos)) as bar,
@@ -102,30 +107,32 @@ class Inference:
         ):
             for start, (images, sizes, errors) in zip(starts, batches, strict=True):
                 segmented = list(itertools.islice(segmenter_outputs, batch_size))
-                batch = self._on_devices(images, self._priors(segmented, images, views))
+                batch = self._shard(images, self._priors(segmented, images, views))
                 if prepared is None:
                     prepared = jax.block_until_ready(self._prepare[views](self._weights, *batch))
                 merged, features = self._forward[views](self._weights, *batch, prepared)
                 merged = np.array(merged)
-                maps = self._maps(merged, features, views) if with_maps else {}
+                maps = self._activation_maps(merged, features, views) if with_maps else {}
                 for i, output in enumerate(merged[: len(photos) - start]):
                     size = sizes.get(i, (0, 0))
                     yield errors.get(i) or ModelOutput(output, size, maps.get(i), segmented[i])
                     bar.advance()
 
     def mask(self, output: np.ndarray, size: Size) -> np.ndarray:
-        """From an output of a segmenter's run: class numbers, uint8 [H, W]."""
+        """Converts a segmenter's output to class indices: uint8 [H, W]."""
         assert isinstance(self.task, Segmenter)
         return self.task.mask(output, size)
 
-    def _batch_size(self, photos: int, views: int) -> int:
+    def _batch_size(self, num_photos: int, num_views: int) -> int:
         pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.is_dense else 1)
-        fitting = max(min(_VIEWS_PER_DEVICE, _PIXELS_PER_DEVICE // pixels) // views, 1)
-        # A power of two, so that calls with any number of photos share a few programs.
-        needed = 2 ** math.ceil(math.log2(math.ceil(photos / self._devices.count)))
-        return self._devices.count * (fitting if self._fills_batches else min(fitting, needed))
+        capacity = max(min(_MAX_VIEWS_PER_DEVICE, _MAX_PIXELS_PER_DEVICE // pixels) // num_views, 1)
+        # Rounding up to a power of two limits the number of batch shapes to compile.
+        needed = 2 ** math.ceil(math.log2(math.ceil(num_photos / self._devices.count)))
+        return self._devices.count * (capacity if self._pads_batches else min(capacity, needed))
 
-    def _decode(self, photos: Sequence[decode.Source], batch_size: int, views: str) -> _Decoded:
+    def _decode(
+        self, photos: Sequence[decode.Source], batch_size: int, views: str
+    ) -> _DecodedBatch:
         rows, preprocessing = self._devices.own_rows(batch_size), self._preprocessing
         side = preprocessing.image_size
         images = np.zeros((rows.stop - rows.start, len(VIEWS[views]), side, side, 3), np.uint8)
@@ -138,40 +145,40 @@ class Inference:
                 images[row] = preprocessing.views(photo, views)
             except UnreadablePhoto as error:
                 errors[i] = error
-        return _Decoded(images, sizes, errors)
+        return _DecodedBatch(images, sizes, errors)
 
     def _segmenter_outputs(
         self, photos: Sequence[decode.Source]
     ) -> Generator[np.ndarray | None, None, None]:
-        found = self.segmenter.outputs(photos) if self.segmenter else itertools.repeat(None)
-        for one in found:
-            yield one.output if isinstance(one, ModelOutput) else None
+        results = self.segmenter.outputs(photos) if self.segmenter else itertools.repeat(None)
+        for result in results:
+            yield result.output if isinstance(result, ModelOutput) else None
 
     def _priors(
         self, segmented: Sequence[np.ndarray | None], images: np.ndarray, views: str
     ) -> np.ndarray | None:
-        """The segmenter's masks for this process's `images`: uint8 [B, V, S, S]."""
+        """Returns the segmenter's masks for this process's `images`: uint8 [B, V, S, S]."""
         if not self.segmenter:
             return None
         size = self._preprocessing.image_size
         priors = np.zeros(images.shape[:-1], np.uint8)
-        own_rows = self._devices.own_rows(len(images) * self._devices.processes)
-        for row, output in enumerate(segmented[own_rows]):
+        local_rows = self._devices.own_rows(len(images) * self._devices.processes)
+        for row, output in enumerate(segmented[local_rows]):
             if output is not None:
                 mask = self.segmenter.mask(output, (size, size))
                 priors[row] = [view.flipped(mask) for view in VIEWS[views]]
         return priors
 
-    def _on_devices(self, *arrays: np.ndarray | None) -> Any:
-        """With a row for each view: [B, V, ...] -> [B V, ...]."""
+    def _shard(self, *arrays: np.ndarray | None) -> Any:
+        """Shards `arrays` over the devices, with a row per view: [B, V, ...] -> [B * V, ...]."""
         batch = self._devices.shard(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), arrays))
-        # With inputs pending, XLA would run on another thread, whose buffers are mapped afresh.
+        # If inputs were pending, XLA would run on another thread and have to map new buffers.
         return jax.block_until_ready(batch)
 
-    def _maps(
+    def _activation_maps(
         self, outputs: np.ndarray, features: Features, views: str
     ) -> dict[int, ActivationMap]:
-        """By position in the batch."""
+        """Computes the Grad-CAM maps, keyed by position in the batch."""
         assert isinstance(self.task, Explainable)
         weights = np.repeat(list(map(self.task.explained_outputs, outputs)), len(VIEWS[views]), 0)
         maps = self._grad_cam(self._weights, features, self._devices.replicate(weights))

@@ -1,4 +1,4 @@
-"""The contents of a run's config.json: all that is needed to use or resume it, but its weights."""
+"""A run's config.json: everything needed to use or resume the run, except its weights."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,18 +17,18 @@ FORMAT_VERSION = 2
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    config: Config  # With the `chosen` values filled in.
+    config: Config  # Includes the automatic values in `chosen`.
     classes: Sequence[str]
     preprocessing: Preprocessing
-    # root, fingerprint, images per split, generated, table, folders, and the target's record.
+    # Holds root, fingerprint, images per split, generated, table, folders and the target's record.
     data: dict[str, Any]
     devices: dict[str, Any]
     versions: dict[str, str]
     pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)  # name, sha256, is_run.
-    segmenter: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its weights' sha256.
+    segmenter: dict[str, Any] = dataclasses.field(default_factory=dict)  # The weights' sha256.
     task: dict[str, Any] = dataclasses.field(default_factory=dict)  # The task's constants.
-    chosen: dict[str, int] = dataclasses.field(default_factory=dict)  # Keys that were left at 0.
-    format_version: int = FORMAT_VERSION  # The one in which the run began.
+    chosen: dict[str, int] = dataclasses.field(default_factory=dict)  # Values for keys left at 0.
+    format_version: int = FORMAT_VERSION  # The format in which the run was started.
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -40,16 +40,20 @@ class Manifest:
 
     @property
     def given_config(self) -> Config:
-        """As it was before anything was `chosen`."""
+        """The config as the user gave it, with the automatic keys back at 0."""
         return values.replaced(self.config, dict.fromkeys(self.chosen, 0))
 
     def resumed_with(self, config: Config) -> Config:
-        """`config`, as this run took it. In format 1, an override reset no other key."""
+        """Adapts `config` for resuming this run.
+
+        Some overrides now reset other keys. In format 1 they did not, so such a run gets its stored
+        values of those keys back.
+        """
         if self.format_version > 1:
             return config
-        stored, now = values.flat(self.config), values.flat(config)
+        stored, current = values.flat(self.config), values.flat(config)
         reset = (item for keys in values.RESET_BY_OVERRIDE.values() for item in keys.items())
-        return values.replaced(config, {key: stored[key] for key, v in reset if now[key] == v})
+        return values.replaced(config, {key: stored[key] for key, v in reset if current[key] == v})
 
     def build_task(self) -> Task:
         return TASKS[self.config.task](self.classes, **self.task)
@@ -58,7 +62,10 @@ class Manifest:
         return TASKS[self.config.task].target_type.from_record(self.data)
 
     def request(self, config: Config | None = None) -> Request:
-        """For reading data, by default the run's own, with its pixels and targets as it did."""
+        """Builds a request that decodes photos and targets as this run did.
+
+        It points at the data of `config`, or by default at the run's own.
+        """
         return dataclasses.replace(
             build.request(config or self.config),
             target=self.build_target(),

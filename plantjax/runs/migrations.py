@@ -1,4 +1,4 @@
-"""Brings a run folder of format 1 to today's form as it is read. Nothing in it is rewritten."""
+"""Upgrades a format 1 run folder to the current format on reading. No file is rewritten."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,16 +18,19 @@ READING = DecodeOptions(ignores_hot_pixels=False, on_black=False, to_srgb=False)
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] > 1:
         return stored
-    # Its segmenters scored an empty mask with nothing found as 1.
-    facts = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
+    # Format 1 gave a score of 1 to an empty prediction for an empty mask.
+    constants = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
     return stored | {
         "preprocessing": stored["preprocessing"] | {"reading": dict(vars(READING))},
-        "task": stored["task"] | facts,
+        "task": stored["task"] | constants,
     }
 
 
 def result(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its `val` and `test` had the leaked photos, and `without_leaks` the scores without them."""
+    """Moves the scores that include leaked photos to `val_as_given` and `test_as_given`.
+
+    Format 1 stored them as `val` and `test`, and the clean scores under `without_leaks`.
+    """
     if (without_leaks := stored.pop("without_leaks", None)) is None:
         return stored
     for split, clean in without_leaks.items():
@@ -40,12 +43,12 @@ def result(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"validation_leaks": "val" in without_leaks}
 
 
-def signatures_of(trained: Sequence[Sample], root: Path) -> np.ndarray:
-    """It kept none, so they are taken from those of its photos that are still in place."""
-    by_path = {root / sample.file: sample.sha256 for sample in trained}
+def recompute_signatures(trained: Sequence[Sample], root: Path) -> np.ndarray:
+    """Computes signatures, which format 1 did not store, from the photos that still exist."""
+    hashes = {root / sample.file: sample.sha256 for sample in trained}
     try:
-        found = photos.survey([path for path in by_path if path.is_file()], READING)
-        same = [photo for photo in found if photo.sha256 == by_path[photo.path]]
-        return signatures.of(cache.thumbnails(same)) if same else NO_SIGNATURES
+        photos_on_disk = photos.survey([path for path in hashes if path.is_file()], READING)
+        unchanged = [photo for photo in photos_on_disk if photo.sha256 == hashes[photo.path]]
+        return signatures.of(cache.thumbnails(unchanged)) if unchanged else NO_SIGNATURES
     except photos.UnreadablePhotos as error:
-        return signatures_of([s for s in trained if root / s.file not in error.faults], root)
+        return recompute_signatures([s for s in trained if root / s.file not in error.faults], root)

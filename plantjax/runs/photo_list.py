@@ -1,4 +1,4 @@
-"""The photos that a user gives to `predict` or `explain`."""
+"""Turns the input of `predict` or `explain` into a list of photos."""
 
 import dataclasses
 import itertools
@@ -15,25 +15,26 @@ from plantjax.data.images import decode, files
 from plantjax.data.index import Index
 from plantjax.data.layouts import sheet, tables
 
-_PORTION = 40
+_CHUNK_SIZE = 40
 
 
 @dataclasses.dataclass(frozen=True)
 class PhotoList:
-    names: Sequence[str]  # As rows name them.
+    names: Sequence[str]  # The `file` of each prediction.
     sources: Sequence[decode.Source]
     places: Sequence[Path]  # The files and folders that were given.
-    split: str = "test"  # Whose views the photos are seen in.
-    columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # A table's others.
+    split: str = "test"  # Decides the test-time views: "val" gets only the centre view.
+    # If the photos were listed in a table, its other columns.
+    columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of_split(cls, index: Index) -> "PhotoList":
+    def from_index(cls, index: Index) -> "PhotoList":
         names = [sample.file for sample in index.samples]
         paths = [index.root / name for name in names]
         return cls(names, paths, index.places, index.samples[0].split)
 
-    def beside(self, taken: Collection[str]) -> "PhotoList":
-        """With any column that has a `taken` title renamed, such as the true count."""
+    def rename_columns(self, taken: Collection[str]) -> "PhotoList":
+        """Prefixes `given_` to columns whose names are `taken`, such as a true `count`."""
         columns, used = {}, {*taken, *self.columns}
         for title, cells in self.columns.items():
             name = title
@@ -47,11 +48,11 @@ Photos = PhotoList | decode.Source | BinaryIO | Iterable[decode.Source | BinaryI
 
 
 def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) -> PhotoList:
-    """With `has_masks`, a folder may be a labelled data set, whose masks are passed over."""
+    """Expands folders and tables into photos. With `has_masks`, mask files are skipped."""
     if isinstance(photos, PhotoList):
         return photos
-    given = list(map(_source, _listed(photos)))
-    places = [one for one in given if isinstance(one, Path)]
+    given = list(map(_as_source, _as_iterable(photos)))
+    places = [source for source in given if isinstance(source, Path)]
     for path in places:
         if not path.exists():
             raise UserError(f"There is no file or folder {path}.")
@@ -61,35 +62,37 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
             names, paths, columns = tables.listed_photos(path, file_column)
             folders = {photo.parent for photo in paths if photo.exists()} - {path.parent.absolute()}
             return PhotoList(names, paths, [path, *folders], columns=columns)
-    found = [photo for source in given for photo in _expanded(source, has_masks)]
+    expanded = [photo for source in given for photo in _expand_folder(source, has_masks)]
     return PhotoList(
-        [str(photo) if isinstance(photo, Path) else "" for photo in found], found, places
+        [str(photo) if isinstance(photo, Path) else "" for photo in expanded], expanded, places
     )
 
 
-def in_portions(photos: Photos) -> Iterator[Photos]:
-    """A generator a few photos at a time, since it may never end. Anything else stays whole."""
-    if isinstance(photos, PhotoList | Sized) or _is_one(photos):
+def in_chunks(photos: Photos) -> Iterator[Photos]:
+    """Splits an iterator into chunks, since it may never end. Other input is yielded whole."""
+    if isinstance(photos, PhotoList | Sized) or _is_single_photo(photos):
         yield photos
         return
-    # A camera may hand out one array again and again, with new pixels.
-    found = (p.copy() if isinstance(p, np.ndarray) else p for p in map(_source, _listed(photos)))
-    while portion := list(itertools.islice(found, _PORTION)):
-        yield portion
+    # Arrays are copied because a camera may reuse one buffer for every frame.
+    copies = (
+        p.copy() if isinstance(p, np.ndarray) else p for p in map(_as_source, _as_iterable(photos))
+    )
+    while chunk := list(itertools.islice(copies, _CHUNK_SIZE)):
+        yield chunk
 
 
-def _is_one(photos: Any) -> bool:
+def _is_single_photo(photos: Any) -> bool:
     is_image = getattr(photos, "ndim", None) in (2, 3) or hasattr(photos, "read")
     return (
         is_image or isinstance(photos, str | bytes | bytearray) or not isinstance(photos, Iterable)
     )
 
 
-def _listed(photos: Any) -> Iterable[Any]:
-    return [photos] if _is_one(photos) else photos
+def _as_iterable(photos: Any) -> Iterable[Any]:
+    return [photos] if _is_single_photo(photos) else photos
 
 
-def _source(photo: Any) -> decode.Source:
+def _as_source(photo: Any) -> decode.Source:
     if isinstance(photo, str | os.PathLike):
         if photo == "":
             raise UserError("A photo's path is empty. For the current folder, give a dot.")
@@ -100,10 +103,10 @@ def _source(photo: Any) -> decode.Source:
     return np.asarray(photo) if hasattr(photo, "__array__") else photo
 
 
-def _expanded(source: decode.Source, has_masks: bool) -> Sequence[decode.Source]:
+def _expand_folder(source: decode.Source, has_masks: bool) -> Sequence[decode.Source]:
     if not isinstance(source, Path) or not source.is_dir():
         return [source]
-    found = list(files.photos_under(source))
-    if not (found := sources.without_masks(source, found) if has_masks else found):
+    photos = list(files.photos_under(source))
+    if not (photos := sources.without_masks(source, photos) if has_masks else photos):
         raise UserError(f"Found no photos in {source}.")
-    return found
+    return photos

@@ -1,4 +1,4 @@
-"""A run's best weights in their network: from a photo's views to its one output."""
+"""A run's network with its best weights, which maps a photo's views to one output."""
 
 import copy
 import math
@@ -21,16 +21,16 @@ from plantjax.runs.folder import RunFolder
 from plantjax.runs.manifest import Manifest
 from plantjax.tasks.capabilities import Calibrated
 
-_SIGNATURE_VALUES = 16
+_SIGNATURE_LENGTH = 16
 
 
 class RestoredModel:
-    """Never computes in bfloat16, so that a run predicts alike wherever it is moved."""
+    """Always computes in float32, so that a run predicts the same on any hardware."""
 
     def __init__(
         self, folder: RunFolder, manifest: Manifest, kernels: Kernels, epoch: int = 0
     ) -> None:
-        """`epoch` is for a run that has not yet recorded its best."""
+        """Pass `epoch` for a run that has not yet recorded its best epoch."""
         self.manifest = manifest
         outcome = {"best_epoch": epoch} if epoch else folder.read_outcome()
         name = manifest.config.model.name
@@ -54,7 +54,7 @@ class RestoredModel:
         self.weights: Weights = checkpoints.read_best(
             folder.checkpoints, outcome["best_epoch"], self.network.shapes
         )
-        if stored.size and not _agree(stored, np.array(self.signature())):
+        if stored.size and not _signatures_match(stored, np.array(self.signature())):
             raise UserError(
                 f"The model {name!r} computes something else than when {folder.name} was trained. "
                 "Pass its config file as it was then."
@@ -67,22 +67,27 @@ class RestoredModel:
 
     @property
     def can_precompute_kernels(self) -> bool:
-        """A user's model may call its layers within a loop, from which nothing can be taken out."""
+        """False for a custom model: it may call layers in a traced loop, which hides them."""
         is_custom = models.is_custom(self.manifest.config.model.name)
         return self.network.kernels.convolve is CPU_KERNELS.convolve and not is_custom
 
     def prepared(
         self, weights: Weights, images: jax.Array, priors: jax.Array | None, views: str
     ) -> list[jax.Array]:
-        """What `outputs` would compute from the weights anew for each batch of this shape."""
-        found: list[jax.Array] = []
+        """Precomputes the transformed convolution kernels for batches of this shape.
 
-        def note(transformed: jax.Array) -> jax.Array:
-            found.append(transformed)
+        Passing them to `outputs` saves transforming the weights again for every batch.
+        """
+        kernels: list[jax.Array] = []
+
+        def capture(transformed: jax.Array) -> jax.Array:
+            kernels.append(transformed)
             return transformed
 
-        self._outputs(self.network.with_kernels(exchanging(note)), weights, images, priors, views)
-        return found
+        self._outputs(
+            self.network.with_kernels(exchanging(capture)), weights, images, priors, views
+        )
+        return kernels
 
     def outputs(
         self,
@@ -93,10 +98,13 @@ class RestoredModel:
         *,
         views: str,
     ) -> tuple[jax.Array, Features | None]:
-        """uint8 [B V, S, S, 3] and [B V, S, S] -> float32 [B, ...], and each view's features."""
-        network, left = self.network, iter(prepared)
+        """Returns the merged outputs, float32 [B, ...], and the features of each view.
+
+        `images` are uint8 [B * V, S, S, 3], and `priors` are a segmenter's masks [B * V, S, S].
+        """
+        network, remaining = self.network, iter(prepared)
         if prepared:
-            network = network.with_kernels(exchanging(lambda _: next(left)))
+            network = network.with_kernels(exchanging(lambda _: next(remaining)))
         return self._outputs(network, weights, images, priors, views)
 
     def _outputs(
@@ -119,28 +127,29 @@ class RestoredModel:
         return self.task.merge_views(outputs, VIEWS[views]), features
 
     def signature(self) -> list[float]:
-        """Mixtures of the outputs for a fixed input, if the model is a user's.
+        """Fingerprints a custom model by random projections of its output for a fixed input.
 
-        Its code can change and still fit the weights, which would give wrong answers in silence.
+        Its code could change and still fit the weights, which would silently give wrong
+        predictions. A built-in model has an empty signature.
         """
         if not models.is_custom(self.manifest.config.model.name):
             return []
         shape = self.network.example().shape
-        inputs = _pattern(math.prod(shape)).reshape(shape).astype(np.float32)
+        inputs = _pseudo_noise(math.prod(shape)).reshape(shape).astype(np.float32)
         options = dict(self.network.kernels.compiler_options)
-        weights = jax.device_get(self.weights)  # Other processes that share them may have left.
+        weights = jax.device_get(self.weights)  # The other processes may have exited already.
         with jax.default_matmul_precision("highest"):
             outputs = jax.jit(self.network.infer, compiler_options=options)(weights, inputs)
         flat = np.nan_to_num(np.ravel(outputs))
-        mixtures = (_pattern(len(flat), phase) for phase in range(_SIGNATURE_VALUES))
-        return [float(mixture @ flat) / math.sqrt(len(flat)) for mixture in mixtures]
+        directions = (_pseudo_noise(len(flat), phase) for phase in range(_SIGNATURE_LENGTH))
+        return [float(direction @ flat) / math.sqrt(len(flat)) for direction in directions]
 
 
-def _pattern(size: int, phase: int = 0) -> np.ndarray:
-    """Like noise, but the same with every version of NumPy."""
+def _pseudo_noise(size: int, phase: int = 0) -> np.ndarray:
+    """Returns noise-like values that, unlike random numbers, no NumPy version changes."""
     return np.sin(np.arange(1, size + 1) ** 1.5 * (1 + phase))
 
 
-def _agree(stored: np.ndarray, found: np.ndarray) -> bool:
+def _signatures_match(stored: np.ndarray, current: np.ndarray) -> bool:
     tolerance = 1e-2 * max(np.abs(stored).max(), 1)
-    return stored.shape == found.shape and bool(np.abs(stored - found).max() <= tolerance)
+    return stored.shape == current.shape and bool(np.abs(stored - current).max() <= tolerance)

@@ -22,8 +22,8 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
 
 
 def headlines(result: Result) -> Iterator[tuple[str, int, dict[str, Estimate]]]:
-    """For each line of scores: its title, its number of images and its metrics."""
-    for name, key in _scores(result):
+    """Yields the title, the number of images and the metrics of each scored split."""
+    for name, key in _scored_splits(result):
         intervals = result["intervals"][key]
         estimates = {
             metric: Estimate(value, intervals[metric] and tuple(intervals[metric]))
@@ -33,8 +33,8 @@ def headlines(result: Result) -> Iterator[tuple[str, int, dict[str, Estimate]]]:
 
 
 def remarks(result: Result) -> Iterator[str]:
-    """A sentence for each split in which the task has counted special cases."""
-    for name, key in _scores(result):
+    """Yields a sentence for each split in which the task has counted special cases."""
+    for name, key in _scored_splits(result):
         counts = result.get("remarks", {}).get(key, {})
         if any(counts.values()):
             cases = (f"{count:,} {case.replace('_', ' ')}" for case, count in counts.items())
@@ -44,8 +44,8 @@ def remarks(result: Result) -> Iterator[str]:
 def main_score(
     result: Result, splits: Sequence[str] = ("test", "val")
 ) -> tuple[str, Metrics, bool]:
-    """Of the first of `splits` that has a score: its name, its metrics and whether they leak."""
-    keys = ((split, split + ending) for split in splits for ending in ("", AS_GIVEN))
+    """Returns (split, metrics, is_leaking) for the first of `splits` that has a score."""
+    keys = ((split, split + suffix) for split in splits for suffix in ("", AS_GIVEN))
     return next((split, result[key], key != split) for split, key in keys if result.get(key))
 
 
@@ -56,16 +56,17 @@ def say_scores(result: Result, suffix: str = "") -> None:
     for remark in remarks(result):
         console.say(remark)
     split, _, is_leaking = main_score(result, ALL_SPLITS[::-1])
+    key, leaking = (split + AS_GIVEN, " (leaking)") if is_leaking else (split, "")
     lines = []
-    for name, subset in result["subsets"].get(split + AS_GIVEN * is_leaking, {}).items():
-        metrics = {key: value for key, value in subset.items() if key != "images"}
+    for name, subset in result["subsets"].get(key, {}).items():
+        metrics = {metric: value for metric, value in subset.items() if metric != "images"}
         lines.append(f"{name} ({subset['images']:,} photos): {metrics_text(metrics)}")
     if lines:
-        console.say(f"By subset{' (leaking)' * is_leaking}:{indented_list(lines)}")
+        console.say(f"By subset{leaking}:{indented_list(lines)}")
 
 
-def _scores(result: Result) -> Iterator[tuple[str, str]]:
-    """The title and key of each score."""
-    for split, ending in itertools.product(ALL_SPLITS, ("", AS_GIVEN)):
-        if result["images"].get(split + ending):
-            yield title(split, is_leaking=bool(ending)), split + ending
+def _scored_splits(result: Result) -> Iterator[tuple[str, str]]:
+    """Yields the title of each scored split and its key in `result`."""
+    for split, suffix in itertools.product(ALL_SPLITS, ("", AS_GIVEN)):
+        if result["images"].get(split + suffix):
+            yield title(split, is_leaking=bool(suffix)), split + suffix

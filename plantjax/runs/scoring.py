@@ -22,7 +22,7 @@ from plantjax.tasks.task import Task
 
 
 class Model(Protocol):
-    """An `Inference`, or an exported model."""
+    """What scoring needs of a model. `Inference` and `OnnxModel` both provide it."""
 
     task: Task
 
@@ -45,17 +45,18 @@ class SplitScore:
 
     @property
     def headline(self) -> "SplitScore":
-        """Without the photos that leak, unless too few others are left."""
-        return self._only(leaks.headline(self.samples))
+        """This score without the leaked photos, unless too few others would be left."""
+        return self._restricted_to(leaks.headline(self.samples))
 
     @property
     def reported_metrics(self) -> Metrics:
-        """The headline's. If those leak, their names say so."""
+        """The headline metrics. Their names end in `_as_given` if leaked photos count."""
         headline = self.headline
-        return {name + AS_GIVEN * headline.leaks: v for name, v in headline.metrics.items()}
+        suffix = AS_GIVEN if headline.leaks else ""
+        return {name + suffix: value for name, value in headline.metrics.items()}
 
     def by_subset(self) -> dict[str, Metrics]:
-        """With each subset's number of `images`. Empty unless there are several subsets."""
+        """Returns each subset's metrics and number of `images`, or {} if there is only one."""
         subsets: dict[str, list[ScoredImage]] = {}
         for sample, image in zip(self.samples, self.images, strict=True):
             subsets.setdefault(sample.subset or "other", []).append(image)
@@ -67,12 +68,12 @@ class SplitScore:
         }
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """Those of predictions.csv."""
+        """Yields the rows of predictions.csv."""
         for sample, image in zip(self.samples, self.images, strict=True):
             yield {"file": sample.file, "split": sample.split, "truth": sample.target, **image.row}
 
     def decoded_again(self) -> "SplitScore":
-        """With the rows that the task gives once it has been calibrated."""
+        """Returns a copy whose rows are decoded again, after the task has been calibrated."""
         images = []
         for image in self.images:
             prediction = self.task.decode(image.output, (0, 0))
@@ -81,7 +82,7 @@ class SplitScore:
         return dataclasses.replace(self, images=images)
 
     def intervals(self) -> dict[str, tuple[float, float] | None]:
-        """95% confidence intervals by metric, from a jackknife over groups."""
+        """Returns each metric's 95% confidence interval, from a jackknife over groups."""
         groups = connected_components.numbered([sample.links for sample in self.samples])
         return {
             name: intervals.mean([score], metrics.range_of(self.task, name)).interval
@@ -91,7 +92,7 @@ class SplitScore:
     def remarks(self) -> dict[str, int]:
         return {name: sum(i.remarks[name] for i in self.images) for name in self.images[0].remarks}
 
-    def _only(self, samples: Sequence[Sample]) -> "SplitScore":
+    def _restricted_to(self, samples: Sequence[Sample]) -> "SplitScore":
         by_file = {s.file: image for s, image in zip(self.samples, self.images, strict=True)}
         return SplitScore(self.task, samples, [by_file[sample.file] for sample in samples])
 
@@ -101,27 +102,27 @@ def score(model: Model, data: Dataset, samples: Sequence[Sample], split: str) ->
     targets = data.target.read(labelled)
     outputs = model.outputs([photo.path for photo in labelled.photos], split)
     images = []
-    for photo, found, target in zip(labelled.photos, outputs, targets, strict=True):
-        if isinstance(found, UserError):
-            raise UserError(f"Cannot score {photo.path}: {found}")
-        if not np.isfinite(found.output).all():
+    for photo, result, target in zip(labelled.photos, outputs, targets, strict=True):
+        if isinstance(result, UserError):
+            raise UserError(f"Cannot score {photo.path}: {result}")
+        if not np.isfinite(result.output).all():
             raise Diverged(
                 f"The model's output for {photo.path} is not finite. Start a new run with a lower "
                 "optim.learning_rate."
             )
-        images.append(task.score(found.output, target, photo.size))
+        images.append(task.score(result.output, target, photo.size))
     return SplitScore(task, samples, images)
 
 
 def jackknife(task: Task, rows: Rows, groups: np.ndarray) -> dict[str, Score]:
-    """By metric, from rows of predictions.csv and their groups: int [N]."""
+    """Jackknifes each metric over groups, from N rows of predictions.csv and groups int [N]."""
     return intervals.scores(
         metrics.row_sums(task, rows), groups, lambda sums: metrics.compute_arrays(task, sums)
     )
 
 
 def results(by_split: Mapping[str, SplitScore]) -> dict[str, Any]:
-    """The scores as result.json holds them."""
+    """Returns the scores in the layout of result.json."""
     scores = {}
     for name, split in by_split.items():
         if not (headline := split.headline).leaks:

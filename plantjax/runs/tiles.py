@@ -1,4 +1,4 @@
-"""Segments a large photo in overlapping tiles, each of which the model sees as a photo."""
+"""Sliding-window inference: segments a large photo in overlapping tiles."""
 
 import itertools
 import math
@@ -11,23 +11,23 @@ from PIL import Image
 from plantjax.data.images import decode
 from plantjax.runs.inference import Inference
 
-_OVERLAP = 0.25  # At least, so that no kept pixel is near a tile's edge.
+_MIN_OVERLAP = 0.25  # Keeps the pixels that are used away from a tile's edge.
 
 
 class _Span(NamedTuple):
-    """Along one axis of the photo."""
+    """A tile's extent along one axis of the photo."""
 
     start: int
     stop: int
-    kept: slice  # Up to the middle of the overlap with each neighbour.
+    kept: slice  # The part that is used: up to the middle of the overlap with each neighbour.
 
     @property
-    def kept_within(self) -> slice:
+    def kept_in_tile(self) -> slice:
         return slice(self.kept.start - self.start, self.kept.stop - self.start)
 
 
 class _Tiles(Sequence[Any]):
-    """Cut only when they are asked for."""
+    """A lazy sequence that crops each tile when it is accessed."""
 
     def __init__(self, photo: Image.Image, spans: Sequence[tuple[_Span, _Span]]) -> None:
         self._photo, self._spans = photo, spans
@@ -35,31 +35,31 @@ class _Tiles(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._spans)
 
-    def __getitem__(self, at: int | slice) -> Any:
-        if isinstance(at, slice):
-            return _Tiles(self._photo, self._spans[at])
-        down, across = self._spans[at]
-        return self._photo.crop((across.start, down.start, across.stop, down.stop))
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return _Tiles(self._photo, self._spans[index])
+        rows, columns = self._spans[index]
+        return self._photo.crop((columns.start, rows.start, columns.stop, rows.stop))
 
 
 def mask(inference: Inference, source: decode.Source, side: int) -> np.ndarray:
-    """uint8 [H, W]. Beyond one batch, memory holds only the photo and this."""
+    """Returns class indices, uint8 [H, W]. Only one batch of tiles is in memory at a time."""
     photo = decode.read(source, lambda *_: 1, inference.model.preprocessing.reading)
     photo.load()
     spans = list(itertools.product(_spans(photo.height, side), _spans(photo.width, side)))
-    whole = np.zeros((photo.height, photo.width), np.uint8)
-    for (down, across), found in zip(spans, inference.outputs(_Tiles(photo, spans)), strict=True):
-        if isinstance(found, decode.UnreadablePhoto):
-            raise found
-        size = down.stop - down.start, across.stop - across.start
-        tile = inference.mask(found.output, size)
-        whole[down.kept, across.kept] = tile[down.kept_within, across.kept_within]
-    return whole
+    full_mask = np.zeros((photo.height, photo.width), np.uint8)
+    for (rows, columns), result in zip(spans, inference.outputs(_Tiles(photo, spans)), strict=True):
+        if isinstance(result, decode.UnreadablePhoto):
+            raise result
+        size = rows.stop - rows.start, columns.stop - columns.start
+        tile = inference.mask(result.output, size)
+        full_mask[rows.kept, columns.kept] = tile[rows.kept_in_tile, columns.kept_in_tile]
+    return full_mask
 
 
 def _spans(length: int, side: int) -> list[_Span]:
     side = min(side, length)
-    count = 1 + math.ceil((length - side) / (side * (1 - _OVERLAP)))
+    count = 1 + math.ceil((length - side) / (side * (1 - _MIN_OVERLAP)))
     starts = np.linspace(0, length - side, count).round().astype(int).tolist()
     cuts = [0, *((a + side + b) // 2 for a, b in itertools.pairwise(starts)), length]
     return [_Span(start, start + side, slice(*cuts[i : i + 2])) for i, start in enumerate(starts)]

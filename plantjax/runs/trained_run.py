@@ -29,13 +29,13 @@ from plantjax.tasks.task import Task
 if TYPE_CHECKING:
     from plantjax.runs.export.writing import ExportStats
 
-_LEAST_TILE = 16
+_MIN_TILE_SIZE = 16
 
 
 class Prediction(TypedDict, total=False):
     """A photo's `file`, and either an `error` or what the run predicts.
 
-    It also holds the other columns of a table of photos, and `area_fraction_<class>`.
+    It may also hold `area_fraction_<class>`, and the other columns of an input table.
     """
 
     file: Required[str]  # Empty for an image or an array.
@@ -45,7 +45,7 @@ class Prediction(TypedDict, total=False):
     probabilities: dict[str, float]  # By class.
     count: int
     estimate: float  # The count before rounding.
-    mask: np.ndarray  # Class numbers, uint8 [H, W].
+    mask: np.ndarray  # Class indices, uint8 [H, W].
     area_pixels: int
     area_fraction: float
     # From `explain`:
@@ -56,7 +56,7 @@ class Prediction(TypedDict, total=False):
     peak_y: float
 
 
-Fields = dict[str, Any]  # Some of a `Prediction`'s.
+Fields = dict[str, Any]  # Part of a `Prediction`.
 
 
 class TrainedRun:
@@ -77,36 +77,37 @@ class TrainedRun:
 
     @property
     def columns(self) -> list[str]:
-        """What a prediction holds for a table."""
+        """The keys of a prediction that are written to a CSV file."""
         return [column for task in self._tasks for column in task.columns]
 
     @property
     def mask_classes(self) -> tuple[str, ...]:
-        """What the numbers in a prediction's `mask` stand for. Empty if it has none."""
+        """The class name of each index in a prediction's `mask`. Empty if there is no mask."""
         return next((task.classes for task in self._tasks if isinstance(task, Segmenter)), ())
 
     @property
     def data_places(self) -> list[Path]:
-        return evaluation_data.as_stored(self.folder, self._manifest).places
+        """The folders that hold the run's data, in which no output may be written."""
+        return evaluation_data.stored_index(self.folder, self._manifest).places
 
     def predict(self, photos: Photos, *, tile: int = 0) -> list[Prediction]:
-        """A prediction per photo, for files, folders, a table, Pillow images and uint8 [H, W, 3].
+        """Predicts on files, folders, a table, Pillow images or uint8 arrays [H, W, 3].
 
         A photo that cannot be read gets an `error` in place of a result. With `tile`, a photo is
-        segmented in squares of that many pixels.
+        segmented in overlapping tiles of that many pixels a side.
         """
         return list(self.stream(photos, tile=tile))
 
     def stream(self, photos: Photos, *, tile: int = 0) -> Iterator[Prediction]:
-        """Like `predict`, one prediction at a time."""
-        if tile and (not isinstance(self.task, Segmenter) or tile < _LEAST_TILE):
+        """Like `predict`, but yields one prediction at a time."""
+        if tile and (not isinstance(self.task, Segmenter) or tile < _MIN_TILE_SIZE):
             raise UserError(
-                f"Tiles are for a segmenter's run, and have {_LEAST_TILE} pixels or more."
+                f"Tiles are for segmentation runs, and must be at least {_MIN_TILE_SIZE} pixels."
             )
-        return self._rows(photos, lambda chosen: self._predicted(chosen, tile))
+        return self._rows(photos, lambda selected: self._predict(selected, tile))
 
     def explain(self, photos: Photos) -> Iterator[Prediction]:
-        """Like `stream`, with a `picture`, the `map` [H, W] drawn on it, and any known `truth`."""
+        """Like `stream`, but adds a Grad-CAM `map` [H, W], its `picture` and any known `truth`."""
         if not isinstance(self.task, Explainable):
             remedy = " Use predict with --masks." if self.mask_classes else ""
             raise UserError(f"The task {self.config.task} has no activation maps.{remedy}")
@@ -115,25 +116,28 @@ class TrainedRun:
                 f"explain needs the last feature map of {self.config.model.name}. "
                 "Derive the model from plantjax.models.staged.Staged."
             )
-        return self._rows(photos, self._explained)
+        return self._rows(photos, self._explain)
 
-    def with_maps(self, chosen: PhotoList) -> Iterator[tuple[Prediction, ActivationMap | None]]:
-        """Each prediction with its activation map, not yet drawn, if it has a map and no mask."""
-        is_mapped = self.has_maps and not self.mask_classes
-        outputs = self._inference.outputs(chosen.sources, chosen.split, with_maps=is_mapped)
-        for name, found in zip(chosen.names, outputs, strict=True):
-            row = cast(Prediction, {"file": name} | self._decoded(found))
-            yield row, found.activations if isinstance(found, ModelOutput) else None
+    def with_maps(self, photos: PhotoList) -> Iterator[tuple[Prediction, ActivationMap | None]]:
+        """Yields each prediction with its activation map, or None if the run predicts masks.
+
+        The map is also None if the model cannot give one.
+        """
+        with_maps = self.has_maps and not self.mask_classes
+        outputs = self._inference.outputs(photos.sources, photos.split, with_maps=with_maps)
+        for name, result in zip(photos.names, outputs, strict=True):
+            row = cast(Prediction, {"file": name} | self._decode(result))
+            yield row, result.activations if isinstance(result, ModelOutput) else None
 
     def select(self, photos: Photos) -> PhotoList:
         has_masks = Format.MASK in self.task.target_type.formats
-        chosen = photo_list.select(photos, self.config.data.file_column, has_masks=has_masks)
-        return chosen.beside(["file", "mask", "error", *self.columns])
+        selected = photo_list.select(photos, self.config.data.file_column, has_masks=has_masks)
+        return selected.rename_columns(["file", "mask", "error", *self.columns])
 
     def split(self, name: str, data: Location | None = None) -> PhotoList:
-        """The run's own val or test photos, or their copies in `data`, to predict or explain."""
-        return PhotoList.of_split(
-            evaluation_data.own_split(self.folder, self._manifest, name, data).index
+        """Lists the run's val or test photos. Pass `data` if the data set has moved."""
+        return PhotoList.from_index(
+            evaluation_data.load_split(self.folder, self._manifest, name, data).index
         )
 
     def evaluate(
@@ -145,8 +149,8 @@ class TrainedRun:
     ) -> Metrics:
         """Scores the run's own `split` (test by default), or labelled photos given as `data`.
 
-        With both, `data` is a copy of the run's data. Photos that leak are left out. If that leaves
-        under ten, all count, and the name of each metric ends in `_as_given`.
+        With both, `data` is a copy of the run's data. Leaked photos are left out. If fewer than ten
+        would remain, all photos count, and each metric's name ends in `_as_given`.
         """
         return self.score(data, split, skip_unreadable=skip_unreadable).reported_metrics
 
@@ -157,13 +161,15 @@ class TrainedRun:
         *,
         skip_unreadable: bool = False,
     ) -> SplitScore:
-        """Like `evaluate`, photo by photo."""
+        """Like `evaluate`, but keeps the result for each photo."""
         if data is None or split is not None:
-            found = evaluation_data.own_split(self.folder, self._manifest, split or "test", data)
+            dataset = evaluation_data.load_split(self.folder, self._manifest, split or "test", data)
         else:
-            found = evaluation_data.unseen_data(self.folder, self._manifest, data, skip_unreadable)
-        console.say(f"Scoring {len(found.samples):,} photos.")
-        return scoring.score(self._inference, found, found.samples, split or "test")
+            dataset = evaluation_data.load_unseen(
+                self.folder, self._manifest, data, skip_unreadable
+            )
+        console.say(f"Scoring {len(dataset.samples):,} photos.")
+        return scoring.score(self._inference, dataset, dataset.samples, split or "test")
 
     def export(
         self,
@@ -173,62 +179,68 @@ class TrainedRun:
         data: Location | None = None,
         one_view: bool = False,
     ) -> dict[str, "ExportStats"]:
-        """Writes an ONNX file. `int8` needs the run's photos: where they were, or in `data`."""
+        """Writes an ONNX file. `int8` needs the run's photos; pass `data` if they have moved."""
         from plantjax.runs.export import (
             program,
-            writing,  # An optional extra.
+            writing,  # Needs the `export` extra.
         )
 
         segmenter = self._inference.segmenter.model if self._inference.segmenter else None
-        whole = program.Program(self._inference.model, segmenter, one_view=one_view)
-        return writing.write(self.folder, whole, Path(path).expanduser(), int8=int8, data=data)
+        forward = program.Program(self._inference.model, segmenter, one_view=one_view)
+        return writing.write(self.folder, forward, Path(path).expanduser(), int8=int8, data=data)
 
     def _rows(
         self, photos: Photos, predict: Callable[[PhotoList], Iterable[Fields]]
     ) -> Iterator[Prediction]:
-        for chosen in map(self.select, photo_list.in_portions(photos)):
-            for i, (name, fields) in enumerate(zip(chosen.names, predict(chosen), strict=True)):
-                carried = {title: cells[i] for title, cells in chosen.columns.items()}
-                yield cast(Prediction, {"file": name} | carried | fields)
+        for chunk in map(self.select, photo_list.in_chunks(photos)):
+            for i, (name, fields) in enumerate(zip(chunk.names, predict(chunk), strict=True)):
+                table_cells = {title: cells[i] for title, cells in chunk.columns.items()}
+                yield cast(Prediction, {"file": name} | table_cells | fields)
 
-    def _predicted(self, chosen: PhotoList, tile: int) -> Iterator[Fields]:
+    def _predict(self, photos: PhotoList, tile: int) -> Iterator[Fields]:
         if tile:
-            return (self._tiled(source, tile) for source in chosen.sources)
-        # Enlarging a mask is worth a thread, and picking a label is not.
-        each: Any = parallel.mapped if self.mask_classes else map
-        outputs = self._inference.outputs(chosen.sources, chosen.split)
-        return each(self._decoded, outputs)
+            return (self._predict_tiled(source, tile) for source in photos.sources)
+        # Upsampling masks is slow enough to gain from threads. Picking a label is not.
+        map_function: Any = parallel.mapped if self.mask_classes else map
+        outputs = self._inference.outputs(photos.sources, photos.split)
+        return map_function(self._decode, outputs)
 
-    def _decoded(self, found: ModelOutput | decode.UnreadablePhoto) -> Fields:
-        if isinstance(found, decode.UnreadablePhoto):
-            return {"error": str(found)}
+    def _decode(self, result: ModelOutput | decode.UnreadablePhoto) -> Fields:
+        if isinstance(result, decode.UnreadablePhoto):
+            return {"error": str(result)}
         prediction: Fields = {}
-        for task, output in zip(self._tasks, (found.output, found.segmenter_output), strict=False):
+        for task, output in zip(
+            self._tasks, (result.output, result.segmenter_output), strict=False
+        ):
             assert output is not None
-            prediction |= task.decode(output, found.size)
+            prediction |= task.decode(output, result.size)
         return prediction
 
-    def _tiled(self, source: decode.Source, side: int) -> Fields:
+    def _predict_tiled(self, source: decode.Source, side: int) -> Fields:
         assert isinstance(self.task, Segmenter)
         try:
             return self.task.measure(tiles.mask(self._inference, source, side))
         except decode.UnreadablePhoto as error:
             return {"error": str(error)}
 
-    def _explained(self, chosen: PhotoList) -> Iterator[Fields]:
+    def _explain(self, photos: PhotoList) -> Iterator[Fields]:
         truths = {sample.sha256: sample.target for sample in self.folder.read_split()}
-        outputs = self._inference.outputs(chosen.sources, chosen.split, with_maps=True)
+        outputs = self._inference.outputs(photos.sources, photos.split, with_maps=True)
 
-        def explained(photo: decode.Source, found: ModelOutput | decode.UnreadablePhoto) -> Fields:
-            row = self._decoded(found)
-            if isinstance(found, ModelOutput) and found.activations:
+        def explain_photo(
+            photo: decode.Source, result: ModelOutput | decode.UnreadablePhoto
+        ) -> Fields:
+            row = self._decode(result)
+            if isinstance(result, ModelOutput) and result.activations:
                 if isinstance(photo, Path):
-                    by_folder = photo.parent.name if photo.parent.name in self.task.classes else ""
-                    content = hashlib.sha256(decode.read_bytes(photo)).hexdigest()
-                    row["truth"] = truths.get(content, by_folder)
+                    folder_label = (
+                        photo.parent.name if photo.parent.name in self.task.classes else ""
+                    )
+                    digest = hashlib.sha256(decode.read_bytes(photo)).hexdigest()
+                    row["truth"] = truths.get(digest, folder_label)
                 assert isinstance(self.task, Explainable)
-                caption = self.task.caption(found.output, row.get("truth", ""))
-                row |= pictures.drawn(photo, found.activations, caption)
+                caption = self.task.caption(result.output, row.get("truth", ""))
+                row |= pictures.draw(photo, result.activations, caption)
             return row
 
-        return parallel.mapped(explained, chosen.sources, outputs)
+        return parallel.mapped(explain_photo, photos.sources, outputs)

@@ -1,1 +1,1 @@
-"""Sweeps over settings, and comparisons that say what the runs can and cannot show."""
+"""Hyperparameter sweeps, statistical comparisons of runs, and the data audit."""

@@ -1,4 +1,4 @@
-"""Ranks settings on validation, and tells their differences from noise."""
+"""Ranks settings on validation data, and tests whether their differences exceed noise."""
 
 import collections
 import dataclasses
@@ -14,39 +14,41 @@ from plantjax.data.index import FOLD
 from plantjax.data.splits import connected_components
 from plantjax.runs import scoring
 from plantjax.studies import outcomes, records
-from plantjax.studies.outcomes import Runs
-from plantjax.studies.records import Identity, Record, Repeat
+from plantjax.studies.outcomes import SettingRuns
+from plantjax.studies.records import FinishedRun, PhotoKey, Repeat
 from plantjax.tasks import TASKS, metrics
 from plantjax.tasks.task import Task
 
-SPLIT_WORDS = {"val": "validation", FOLD: "out-of-fold", "test": "test"}
+SPLIT_TITLES = {"val": "validation", FOLD: "out-of-fold", "test": "test"}
 NOISE = "cannot be told from noise"
 
 
 @dataclasses.dataclass
 class Scores:
-    """A setting on one split."""
+    """One setting's scores on one split."""
 
     by_metric: dict[str, list[Score]]  # One for each seed.
     mean: Estimate
-    is_paired: bool  # Whether it has the baseline's photos.
-    leaks: bool  # Whether too few were free of leaks, so that all count.
+    is_paired: bool  # Whether it was scored on the same photos as the baseline.
+    leaks: bool  # Whether leaked photos count, because too few others were left.
     difference: Estimate | None = None
     verdict: str = ""
 
 
 @dataclasses.dataclass
 class Row:
+    """One setting in the comparison table."""
+
     name: str
     values: Mapping[str, Any]
     statuses: collections.Counter[str]
-    records: list[Record]  # The finished runs.
-    ranked: Scores | None = None
+    records: list[FinishedRun]  # The finished runs.
+    ranked: Scores | None = None  # On the ranking split: val, or out-of-fold.
     test: Scores | None = None
 
     @property
-    def is_whole(self) -> bool:
-        """If it is not, its mean is that of the lucky runs, and is neither ranked nor compared."""
+    def is_complete(self) -> bool:
+        """Whether every run finished. If not, the mean has survivorship bias and is not ranked."""
         return len(self.records) == self.statuses.total()
 
     @property
@@ -65,36 +67,53 @@ class Comparison:
 
     @property
     def changes(self) -> list[dict[str, Any]]:
-        """For each row, its values of the keys in which the settings differ."""
-        flat = [row.values for row in self.rows]
-        keys = dict.fromkeys(key for own in flat for key in own)
-        differing = [key for key in keys if len({own.get(key) for own in flat}) > 1]
-        return [{key: own.get(key, "") for key in differing} for own in flat]
+        """For each row, the values of the config keys that differ between settings."""
+        configs = [row.values for row in self.rows]
+        keys = dict.fromkeys(key for values in configs for key in values)
+        differing = [key for key in keys if len({values.get(key) for values in configs}) > 1]
+        return [{key: values.get(key, "") for key in differing} for values in configs]
 
 
 def ranking_split(config: Config) -> str:
     return FOLD if config.data.folds else "val"
 
 
-def ranking_metric(config: Config, asked: str = "") -> str:
+def ranking_metric(config: Config, requested: str = "") -> str:
     task = TASKS[config.task]
     known = [name for name in metrics.ranking(task) if task.metrics[name].range]
-    if asked and asked not in known:
-        raise UserError(f"--metric {asked} cannot rank these runs. {suggestion(asked, known)}")
-    # A loss that picks the epoch stands in for the task's metric, which is what is reported.
-    chosen = config.train.select_by
-    return asked or (chosen if chosen in known and chosen != "loss" else known[0])
+    if requested and requested not in known:
+        raise UserError(
+            f"--metric {requested} cannot rank these runs. {suggestion(requested, known)}"
+        )
+    # Even if the loss selects the best epoch, settings are ranked on the task's main metric.
+    select_by = config.train.select_by
+    return requested or (select_by if select_by in known and select_by != "loss" else known[0])
 
 
-def compare(settings: Sequence[Runs], metric: str = "", *, shared: bool = False) -> Comparison:
-    """The first setting is the baseline. With `shared`, only photos that all have are scored."""
+def compare(
+    settings: Sequence[SettingRuns], metric: str = "", *, shared: bool = False
+) -> Comparison:
+    """The first setting is the baseline. With `shared`, only photos common to all are scored."""
     rows, notes = [], list[str]()
     for name, folders, values in settings:
-        ends = list(map(outcomes.of, folders))
-        done = [Record(f) for f, end in zip(folders, ends, strict=True) if end.status == "finished"]
-        rows.append(Row(name, values, collections.Counter(end.status for end in ends), done))
+        run_outcomes = list(map(outcomes.read, folders))
+        finished = [
+            FinishedRun(f)
+            for f, outcome in zip(folders, run_outcomes, strict=True)
+            if outcome.status == "finished"
+        ]
+        rows.append(
+            Row(
+                name,
+                values,
+                collections.Counter(outcome.status for outcome in run_outcomes),
+                finished,
+            )
+        )
         notes += dict.fromkeys(
-            f"{name} {end.status}: {first_line(end.message)}" for end in ends if end.message
+            f"{name} {outcome.status}: {first_line(outcome.message)}"
+            for outcome in run_outcomes
+            if outcome.message
         )
     baseline, started = rows[0], [row for row in rows if row.records]
     if not started:
@@ -106,126 +125,158 @@ def compare(settings: Sequence[Runs], metric: str = "", *, shared: bool = False)
     on_folds = all(ranking_split(row.records[0].config) == FOLD for row in started)
     split = FOLD if on_folds else "val"
 
-    for row, scores in zip(started, _scores(started, baseline, split, metric, shared), strict=True):
+    for row, scores in zip(
+        started, _score_rows(started, baseline, split, metric, shared), strict=True
+    ):
         row.ranked = scores
     sign = TASKS[config.task].metrics[metric].better
-    merits = {
+    signed_scores = {
         id(row): sign * row.ranked.mean.value
         for row in started
-        if row.is_whole and row.ranked and row.ranked.is_paired
+        if row.is_complete and row.ranked and row.ranked.is_paired
     }
-    rows = sorted(rows, key=lambda row: (id(row) not in merits, -merits.get(id(row), 0)))
-    # Test scores wait for the last trial, so that nobody stops a sweep for what they show.
-    is_over = not any(row.statuses["unfinished"] for row in rows)
-    winner = rows[0] if merits and is_over else None
+    rows = sorted(
+        rows, key=lambda row: (id(row) not in signed_scores, -signed_scores.get(id(row), 0))
+    )
+    # Test scores are withheld until the last trial ends, so that they cannot steer the sweep.
+    all_trials_ended = not any(row.statuses["unfinished"] for row in rows)
+    winner = rows[0] if signed_scores and all_trials_ended else None
     if winner:
-        tested = [row for row in started if row is winner or (row is baseline and row.is_whole)]
+        tested = [row for row in started if row is winner or (row is baseline and row.is_complete)]
         for row, scores in zip(
-            tested, _scores(tested, baseline, "test", metric, shared), strict=True
+            tested, _score_rows(tested, baseline, "test", metric, shared), strict=True
         ):
             row.test = scores
-    notes += _cautions(started, baseline, split, shared)
+    notes += _caveats(started, baseline, split, shared)
     return Comparison(metric, split, rows, baseline, winner, notes)
 
 
-def _scores(
+def _score_rows(
     rows: Sequence[Row], baseline: Row, split: str, metric: str, shared: bool
 ) -> list[Scores | None]:
     repeats = [records.repeats(row.records, split) for row in rows]
     if shared:
-        common = set.intersection(*(set(one.answers) for own in repeats for one in own))
-        repeats = [[_only(one, common) for one in own] for own in repeats]
-    # The photos to match are those of the first setting that has all its runs.
-    reference = next((own for own, row in zip(repeats, rows, strict=True) if row.is_whole), [])
-    photos = sorted(reference[0].answers) if reference else []
-    wanted = set(photos)
-    is_paired = [all(one.answers.keys() == wanted for one in own) for own in repeats]
-    paired = [one for own, same in zip(repeats, is_paired, strict=True) if same for one in own]
+        common = set.intersection(
+            *(set(repeat.predictions) for row_repeats in repeats for repeat in row_repeats)
+        )
+        repeats = [
+            [_restricted_to(repeat, common) for repeat in row_repeats] for row_repeats in repeats
+        ]
+    # The first complete setting defines the photos on which the others are paired.
+    reference = next(
+        (row_repeats for row_repeats, row in zip(repeats, rows, strict=True) if row.is_complete), []
+    )
+    photos = sorted(reference[0].predictions) if reference else []
+    reference_photos = set(photos)
+    is_paired = [
+        all(repeat.predictions.keys() == reference_photos for repeat in row_repeats)
+        for row_repeats in repeats
+    ]
+    paired = [
+        repeat
+        for row_repeats, pairs in zip(repeats, is_paired, strict=True)
+        if pairs
+        for repeat in row_repeats
+    ]
     groups = _groups(paired, photos)
 
     task = rows[0].records[0].task
-    found = [
-        _scored(own, metric, (photos, groups) if same else None)
-        for own, same in zip(repeats, is_paired, strict=True)
+    row_scores = [
+        _score_setting(row_repeats, metric, (photos, groups) if pairs else None)
+        for row_repeats, pairs in zip(repeats, is_paired, strict=True)
     ]
-    base = found[0] if rows[0] is baseline and baseline.is_whole else None
+    base = row_scores[0] if rows[0] is baseline and baseline.is_complete else None
     others = [
         (row, scores)
-        for row, scores in zip(rows, found, strict=True)
-        if row is not baseline and row.is_whole and scores and scores.is_paired
+        for row, scores in zip(rows, row_scores, strict=True)
+        if row is not baseline and row.is_complete and scores and scores.is_paired
     ]
-    for row, scores in others if base and base.is_paired else ():
-        assert base
+    if not base or not base.is_paired:
+        return row_scores
+    for row, scores in others:
         runs = scores.by_metric[metric], base.by_metric[metric]
         scores.difference = intervals.difference(*runs, metrics.range_of(task, metric), len(others))
-        scores.verdict = _verdict(scores.difference, task, metric, _may_be_luck([row, baseline]))
-    return found
+        scores.verdict = _verdict(
+            scores.difference, task, metric, _has_single_seed([row, baseline])
+        )
+    return row_scores
 
 
-def _may_be_luck(rows: Sequence[Row]) -> bool:
-    """Whether the seed matters, and nothing shows how much."""
+def _has_single_seed(rows: Sequence[Row]) -> bool:
+    """Whether results depend on the seed, but each setting was run with only one."""
     seeded = [row.records for row in rows if row.records[0].depends_on_seed]
     return bool(seeded) and all(len({run.config.seed for run in runs}) == 1 for runs in seeded)
 
 
-def _only(repeat: Repeat, photos: Collection[Identity]) -> Repeat:
-    kept = {photo: answer for photo, answer in repeat.answers.items() if photo in photos}
+def _restricted_to(repeat: Repeat, photos: Collection[PhotoKey]) -> Repeat:
+    kept = {
+        photo: prediction for photo, prediction in repeat.predictions.items() if photo in photos
+    }
     return Repeat(repeat.record, kept)
 
 
-def _groups(repeats: Sequence[Repeat], photos: Sequence[Identity]) -> Any:
-    """int [N]. Photos that any of the runs holds together are jackknife together."""
+def _groups(repeats: Sequence[Repeat], photos: Sequence[PhotoKey]) -> Any:
+    """Returns jackknife groups, int [N]. Photos linked in any of the runs share a group."""
     return connected_components.numbered(
-        [{link for one in repeats for link in one.answers[photo][0].links} for photo in photos]
+        [
+            {link for repeat in repeats for link in repeat.predictions[photo][0].links}
+            for photo in photos
+        ]
     )
 
 
-def _scored(
-    repeats: Sequence[Repeat], metric: str, paired: tuple[Sequence[Identity], Any] | None
+def _score_setting(
+    repeats: Sequence[Repeat], metric: str, paired: tuple[Sequence[PhotoKey], Any] | None
 ) -> Scores | None:
-    if not all(one.answers for one in repeats):
+    if not all(repeat.predictions for repeat in repeats):
         return None
     by_seed = []
-    for one in repeats:
-        photos, groups = paired or (own := sorted(one.answers), _groups([one], own))
-        rows = [one.answers[photo][1] for photo in photos]
-        by_seed.append(scoring.jackknife(one.record.task, rows, groups))
+    for repeat in repeats:
+        photos, groups = paired or (
+            run_photos := sorted(repeat.predictions),
+            _groups([repeat], run_photos),
+        )
+        rows = [repeat.predictions[photo][1] for photo in photos]
+        by_seed.append(scoring.jackknife(repeat.record.task, rows, groups))
     if not all(metric in scores for scores in by_seed):
         raise UserError(f"{repeats[0].record.folder.name} has no {metric} for each photo.")
     names = [name for name in by_seed[0] if all(name in scores for scores in by_seed)]
     by_metric = {name: [scores[name] for scores in by_seed] for name in names}
     runs, limits = by_metric[metric], metrics.range_of(repeats[0].record.task, metric)
-    leaks = any(sample.leak for one in repeats for sample, _ in one.answers.values())
-    if all(one.answers.keys() == repeats[0].answers.keys() for one in repeats):
+    leaks = any(sample.leak for repeat in repeats for sample, _ in repeat.predictions.values())
+    if all(repeat.predictions.keys() == repeats[0].predictions.keys() for repeat in repeats):
         return Scores(by_metric, intervals.mean(runs, limits), bool(paired), leaks)
     mean = Estimate(sum(run.value for run in runs) / len(runs), None)
     return Scores(by_metric, mean, is_paired=False, leaks=leaks)
 
 
-def _verdict(difference: Estimate, task: Task, metric: str, may_be_luck: bool) -> str:
+def _verdict(difference: Estimate, task: Task, metric: str, has_single_seed: bool) -> str:
     if not difference.interval:
         return f"{NOISE}: the photos are all of one group"
     low, high = difference.interval
     if low <= 0 <= high:
         return NOISE
     word = "better" if task.metrics[metric].better * difference.value > 0 else "worse"
-    return f"{word} in this run, but one seed can be luck" if may_be_luck else word
+    return f"{word} in this run, but one seed can be luck" if has_single_seed else word
 
 
-def _cautions(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> Iterator[str]:
-    def photos(row: Row, name: str) -> set[Identity]:
-        return {photo for one in records.repeats(row.records, name) for photo in one.answers}
+def _caveats(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> Iterator[str]:
+    def photos(row: Row, name: str) -> set[PhotoKey]:
+        return {
+            photo for repeat in records.repeats(row.records, name) for photo in repeat.predictions
+        }
 
-    whole = [row for row in rows if row.is_whole]
-    if not baseline.is_whole:
+    complete = [row for row in rows if row.is_complete]
+    if not baseline.is_complete:
         yield "The baseline has runs that did not finish, so nothing is compared with it."
     for name in (split, "test"):
-        first = photos(whole[0], name) if whole else set()
-        for row in whole[1:]:
-            if (own := photos(row, name)) != first:
+        reference = photos(complete[0], name) if complete else set()
+        for row in complete[1:]:
+            if (row_photos := photos(row, name)) != reference:
                 yield (
-                    f"{row.name} has different {SPLIT_WORDS[name]} photos from {whole[0].name}: "
-                    f"{len(own & first):,} of its {len(own):,} are the same. "
+                    f"{row.name} has different {SPLIT_TITLES[name]} photos from "
+                    f"{complete[0].name}: {len(row_photos & reference):,} of its "
+                    f"{len(row_photos):,} are the same. "
                     + (
                         "Only those that all runs have are scored."
                         if shared
@@ -233,14 +284,14 @@ def _cautions(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> I
                         "the photos that all runs have."
                     )
                 )
-    if len(whole) > 1 and _may_be_luck(whole):
+    if len(complete) > 1 and _has_single_seed(complete):
         yield "With one seed, the intervals leave out the spread between seeds. Use three or more."
-    if whole and (leaks := sum(bool(s.leak) for s, _ in whole[0].records[0].scored(split))):
+    if complete and (leaks := sum(bool(s.leak) for s, _ in complete[0].records[0].scored(split))):
         yield (
-            f"{leaks:,} {SPLIT_WORDS[split]} photos leak, and too few others are left to rank on. "
-            "The leaking scores favour learning by heart."
+            f"{leaks:,} {SPLIT_TITLES[split]} photos leak, and too few others are left to rank on. "
+            "The leaking scores favour memorisation."
         )
-    elif any(record.result["validation_leaks"] for row in whole for record in row.records):
-        yield "Best epochs were chosen on validation photos that leak, which its curves include."
+    elif any(record.result["validation_leaks"] for row in complete for record in row.records):
+        yield "Best epochs were chosen on validation photos that leak, and the curves include them."
     if split != FOLD and len({row.records[0].config.data.test_views for row in rows}) > 1:
         yield "Validation uses the centre view, so it cannot show data.test_views. Use --folds."

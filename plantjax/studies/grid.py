@@ -1,4 +1,7 @@
-"""From --sweep, --seeds, --folds and --baseline to the settings and trials of a sweep."""
+"""Expands --sweep, --seeds, --folds and --baseline into the settings and trials of a sweep.
+
+A setting is one combination of hyperparameters. A trial trains a setting with one seed and fold.
+"""
 
 import dataclasses
 import itertools
@@ -12,30 +15,30 @@ from plantjax.config.schema import Config
 from plantjax.core.errors import UserError, suggestion
 
 UNCHANGED = "unchanged"
-_MOST_TRIALS = 10_000
+_MAX_TRIALS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
     config: str
     overrides: Mapping[str, Any]
-    sweeps: Sequence[str] = ()  # Each KEY=A,B, or the name of a list in the config file.
+    sweeps: Sequence[str] = ()  # Each is KEY=A,B or the name of a list in the config file.
     seeds: int = 0
     folds: int = 0
     baseline: Sequence[str] = ()  # A setting's name, or several KEY=VALUE.
 
     @property
-    def swept(self) -> list[str]:
+    def swept_keys(self) -> list[str]:
         return [sweep.partition("=")[0].strip() for sweep in self.sweeps]
 
     def default_workdir(self) -> str:
-        """Named by the keys alone, so that more values or seeds add to the same sweep."""
-        keys = re.sub(r"[^\w-]+", "_", "".join(f"-{key.split('.')[-1]}" for key in self.swept))
+        """Names the folder by the swept keys only, so that more values extend the same sweep."""
+        keys = re.sub(r"[^\w-]+", "_", "".join(f"-{key.split('.')[-1]}" for key in self.swept_keys))
         return f"{files.default_workdir(self.config, self.overrides)}-sweep{keys[:80]}"
 
 
 class Trial(NamedTuple):
-    folder: str  # Within the sweep's. It does not depend on what else is swept.
+    folder: str  # Relative to the sweep's folder, and independent of the other trials.
     config: Config
 
 
@@ -50,11 +53,11 @@ class _Choice(NamedTuple):
 
 
 def settings(request: Request) -> list[Setting]:
-    """The baseline first. It is added if the grid does not hold it."""
+    """Returns the settings with the baseline first, adding it if it is not in the grid."""
     loaded, lists = files.load_with_sweeps(request.config)
     axes = [_axis(sweep, lists, request.config) for sweep in request.sweeps]
-    # Seeds are repeats of a setting, however they are asked for.
-    seed_axes = [axis for axis, key in zip(axes, request.swept, strict=True) if key == "seed"]
+    # `--sweep seed=A,B` gives repeats of each setting, like --seeds, and not new settings.
+    seed_axes = [axis for axis, key in zip(axes, request.swept_keys, strict=True) if key == "seed"]
     if len(seed_axes) + bool(request.seeds) > 1:
         raise UserError("Give the seeds once: either --seeds N or --sweep seed=A,B.")
     axes = [axis for axis in axes if axis not in seed_axes]
@@ -67,31 +70,34 @@ def settings(request: Request) -> list[Setting]:
     choices = [_combined(parts) for parts in itertools.product(*axes)]
     base, baseline = resolved({}), _baseline(request.baseline, choices)
     configs = [resolved(choice.changes) for choice in choices]
-    first = resolved(baseline.changes)
-    if first in configs and baseline not in choices:
-        baseline = choices[configs.index(first)]
+    baseline_config = resolved(baseline.changes)
+    if baseline_config in configs and baseline not in choices:
+        baseline = choices[configs.index(baseline_config)]
 
     folds = [{"data.folds": request.folds, "data.fold": k} for k in range(request.folds)]
-    found: dict[str, Setting] = {}
-    for choice, config in [(baseline, first), *zip(choices, configs, strict=True)]:
+    by_folder: dict[str, Setting] = {}
+    for choice, config in [(baseline, baseline_config), *zip(choices, configs, strict=True)]:
         if config.task != base.task:
             raise UserError("A sweep compares settings of one task, so it cannot change `task`.")
         folder = files.folder_name(values.changes(base, config)) or UNCHANGED
-        own_seeds = seeds or range(config.seed, config.seed + (request.seeds or 1))
+        setting_seeds = seeds or range(config.seed, config.seed + (request.seeds or 1))
         trials = [
             Trial(
                 f"{folder}/seed{seed}" + (f"-fold{k}of{len(folds)}" if fold else ""),
                 resolved(choice.changes | {"seed": seed} | fold),
             )
-            for seed in own_seeds
+            for seed in setting_seeds
             for k, fold in enumerate(folds or [{}])
         ]
-        found.setdefault(folder, Setting(choice.name, trials))
-    return list(found.values())
+        by_folder.setdefault(folder, Setting(choice.name, trials))
+    return list(by_folder.values())
 
 
 def split_values(text: str) -> list[str]:
-    """At the commas outside brackets and quotes: "(1,2),(),'a,b'" -> "(1,2)", "()", "a,b"."""
+    """Splits at the commas that are outside brackets and quotes.
+
+    For example, "(1,2),(),'a,b'" gives "(1,2)", "()" and "a,b".
+    """
     parts, depth, quote = [""], 0, ""
     for character in text:
         if quote:
@@ -136,16 +142,18 @@ def _choice(changes: Mapping[str, Any], name: str = "") -> _Choice:
 def _combined(parts: Sequence[_Choice]) -> _Choice:
     changes: dict[str, Any] = {}
     for part in parts:
-        for key in changes.keys() & part.changes.keys():
-            raise UserError(f"Two --sweep options both set {key}. List its values in one.")
+        if repeated := changes.keys() & part.changes.keys():
+            raise UserError(
+                f"Two --sweep options both set {min(repeated)}. List its values in one."
+            )
         changes |= part.changes
     return _Choice(" ".join(part.name for part in parts) or UNCHANGED, changes)
 
 
 def _baseline(named: Sequence[str], choices: Sequence[_Choice]) -> _Choice:
     by_name = {UNCHANGED: _choice({})} | {choice.name: choice for choice in choices}
-    if found := by_name.get(" ".join(named) or UNCHANGED):
-        return found
+    if match := by_name.get(" ".join(named) or UNCHANGED):
+        return match
     for name in named:
         if "=" not in name:
             raise UserError(f"--baseline {name} is not a setting. {suggestion(name, by_name)}")
@@ -153,5 +161,5 @@ def _baseline(named: Sequence[str], choices: Sequence[_Choice]) -> _Choice:
 
 
 def _check_size(counts: Iterable[int]) -> None:
-    if (trials := math.prod(filter(None, counts))) > _MOST_TRIALS:
-        raise UserError(f"That is {trials:,} trials; a sweep can have {_MOST_TRIALS:,}.")
+    if (trials := math.prod(filter(None, counts))) > _MAX_TRIALS:
+        raise UserError(f"That is {trials:,} trials; a sweep can have {_MAX_TRIALS:,}.")

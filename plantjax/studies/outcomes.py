@@ -1,4 +1,4 @@
-"""A sweep's folder: the list of its trials, and how each has ended."""
+"""The bookkeeping in a sweep's folder: the list of trials, and how each one ended."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from plantjax.runs.folder import RunFolder
 
 Status = Literal["finished", "diverged", "failed", "unfinished"]
 STATUSES: tuple[Status, ...] = ("finished", "diverged", "failed", "unfinished")
-REPEATS = ("seed", "data.fold")  # The keys in which the runs of one setting differ.
+REPEAT_KEYS = ("seed", "data.fold")  # The runs of one setting differ only in these keys.
 _LISTING = "sweep.json"
 
 
@@ -23,39 +23,41 @@ class Outcome(NamedTuple):
     message: str = ""
 
 
-class Runs(NamedTuple):
+class SettingRuns(NamedTuple):
     """The runs of one setting, which differ only in seed and fold."""
 
     name: str
     folders: Sequence[RunFolder]
-    values: Mapping[str, Any]  # Its config by dotted name, with lists as text.
+    values: Mapping[str, Any]  # The flattened config, with lists as text.
 
     @classmethod
-    def of(cls, name: str, folders: Sequence[RunFolder], config: Config) -> "Runs":
+    def from_config(cls, name: str, folders: Sequence[RunFolder], config: Config) -> "SettingRuns":
         flat = values.flat(config).items()
-        own = {key: values.value_text(v) if isinstance(v, tuple | list) else v for key, v in flat}
-        return cls(name, folders, {key: v for key, v in own.items() if key not in REPEATS})
+        as_text = {
+            key: values.value_text(v) if isinstance(v, tuple | list) else v for key, v in flat
+        }
+        return cls(name, folders, {key: v for key, v in as_text.items() if key not in REPEAT_KEYS})
 
 
-def log_of(run: RunFolder) -> Path:
+def log_path(run: RunFolder) -> Path:
     return run.path.with_name(f"{run.path.name}.log")
 
 
-def of(run: RunFolder) -> Outcome:
+def read(run: RunFolder) -> Outcome:
     if run.result.exists():
         return Outcome("finished")
-    if not (path := _stopped(run)).exists():
+    if not (path := _outcome_path(run)).exists():
         return Outcome("unfinished")
     outcome = Outcome(**json.loads(path.read_bytes()))
-    # Deleting a trial's folder asks for it to be run again.
+    # The user can rerun a diverged trial by deleting its folder.
     return outcome if outcome.status == "failed" or run.path.exists() else Outcome("unfinished")
 
 
-def record(run: RunFolder, outcome: Outcome) -> None:
+def write(run: RunFolder, outcome: Outcome) -> None:
     if outcome.status in ("diverged", "failed"):
-        storage.write_json(_stopped(run), outcome._asdict())
+        storage.write_json(_outcome_path(run), outcome._asdict())
     else:
-        _stopped(run).unlink(missing_ok=True)
+        _outcome_path(run).unlink(missing_ok=True)
 
 
 def is_sweep(folder: Path) -> bool:
@@ -63,20 +65,20 @@ def is_sweep(folder: Path) -> bool:
 
 
 def check_usable(folder: Path) -> None:
-    # Another shard may have just begun here.
-    others = folder.exists() and (
+    # Another shard may have just started here, and created only the lock or a partial listing.
+    has_other_files = folder.exists() and (
         not folder.is_dir() or any(not name.startswith(_LISTING) for name in os.listdir(folder))
     )
-    if others and not is_sweep(folder):
+    if has_other_files and not is_sweep(folder):
         raise UserError(f"{folder} holds something other than a sweep. Pass another --workdir.")
 
 
-def lock_of(folder: Path) -> Path:
-    """Held while a shard writes the files that all shards write."""
+def lock_path(folder: Path) -> Path:
+    """Returns the lock that a shard holds while it writes the files that all shards share."""
     return folder / f"{_LISTING}.lock"
 
 
-def write_listing(folder: Path, settings: Sequence[Runs]) -> None:
+def write_listing(folder: Path, settings: Sequence[SettingRuns]) -> None:
     root = folder.absolute()
     listed = [
         {
@@ -89,11 +91,15 @@ def write_listing(folder: Path, settings: Sequence[Runs]) -> None:
     storage.write_json(folder / _LISTING, {"settings": listed})
 
 
-def read_listing(folder: Path) -> list[Runs]:
+def read_listing(folder: Path) -> list[SettingRuns]:
     try:
         return [
-            Runs(own["name"], [RunFolder(folder / trial) for trial in own["trials"]], own["config"])
-            for own in json.loads((folder / _LISTING).read_bytes())["settings"]
+            SettingRuns(
+                entry["name"],
+                [RunFolder(folder / trial) for trial in entry["trials"]],
+                entry["config"],
+            )
+            for entry in json.loads((folder / _LISTING).read_bytes())["settings"]
         ]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(
@@ -101,6 +107,6 @@ def read_listing(folder: Path) -> list[Runs]:
         ) from error
 
 
-def _stopped(run: RunFolder) -> Path:
-    # Beside the run folder, which a trial that fails early has not made.
+def _outcome_path(run: RunFolder) -> Path:
+    # It lies beside the run folder, because a trial can fail before it creates that folder.
     return run.path.with_name(f"{run.path.name}.stopped.json")

@@ -9,40 +9,40 @@ import numpy as np
 
 from plantjax.runs.report import plots
 from plantjax.runs.report.plots import GREEN, GREY
-from plantjax.studies.comparison import NOISE, SPLIT_WORDS, Comparison, Row
+from plantjax.studies.comparison import NOISE, SPLIT_TITLES, Comparison, Row
 
-_MOST_CURVES = 8
+_MAX_CURVES = 8
 
 
-def draw(compared: Comparison) -> dict[str, str]:
-    """By caption."""
-    rows = [row for row in compared.rows if row.ranked]
+def draw(comparison: Comparison) -> dict[str, str]:
+    """Returns the plots, keyed by caption."""
+    rows = [row for row in comparison.rows if row.ranked]
     if not rows:
         return {}
-    metric = compared.metric
-    leaking = ", leaking" * any(row.ranked and row.ranked.leaks for row in rows)
-    scored = f"{SPLIT_WORDS[compared.split].capitalize()} {metric}{leaking}"
-    plots = {f"{scored}: each seed, and their mean": _seeds(rows, metric)}
+    metric = comparison.metric
+    leaking = ", leaking" if any(row.ranked and row.ranked.leaks for row in rows) else ""
+    title = f"{SPLIT_TITLES[comparison.split].capitalize()} {metric}{leaking}"
+    figures = {f"{title}: each seed, and their mean": _seeds(rows, metric)}
     if any(row.ranked and row.ranked.difference for row in rows):
         caption = "Difference from the baseline, with its 95% interval; grey may be noise"
-        plots[caption] = _differences(rows, metric)
-    plots["Time to train one run"] = _times(rows)
-    plots[f"Validation {metric} by epoch, mean over runs"] = _curves(rows[:_MOST_CURVES], metric)
-    return plots
+        figures[caption] = _differences(rows, metric)
+    figures["Time to train one run"] = _times(rows)
+    figures[f"Validation {metric} by epoch, mean over runs"] = _curves(rows[:_MAX_CURVES], metric)
+    return figures
 
 
 def _seeds(rows: Sequence[Row], metric: str) -> str:
-    axes = _by_setting(rows, metric)
+    axes = _setting_axes(rows, metric)
     for y, row in enumerate(rows):
         assert row.ranked
-        found = [run.value for run in row.ranked.by_metric[metric]]
-        axes.plot(found, [y] * len(found), "o", color=GREY, markersize=5, alpha=0.7)
+        values = [run.value for run in row.ranked.by_metric[metric]]
+        axes.plot(values, [y] * len(values), "o", color=GREY, markersize=5, alpha=0.7)
         axes.plot(row.ranked.mean.value, y, "|", color=GREEN, markersize=16, markeredgewidth=2.5)
     return plots.svg(axes)
 
 
 def _differences(rows: Sequence[Row], metric: str) -> str:
-    axes = _by_setting(rows, f"{metric}, minus the baseline's")
+    axes = _setting_axes(rows, f"{metric}, minus the baseline's")
     axes.axvline(0, color="black", linewidth=0.6)
     for y, row in enumerate(rows):
         if row.ranked and (difference := row.ranked.difference):
@@ -54,7 +54,7 @@ def _differences(rows: Sequence[Row], metric: str) -> str:
 
 
 def _times(rows: Sequence[Row]) -> str:
-    axes = _by_setting(rows, "seconds")
+    axes = _setting_axes(rows, "seconds")
     seconds = [row.training_seconds for row in rows]
     axes.barh(range(len(rows)), seconds, 0.6, color=GREY)
     return plots.svg(axes)
@@ -73,7 +73,8 @@ def _curves(rows: Sequence[Row], metric: str) -> str:
     return plots.svg(axes)
 
 
-def _by_setting(rows: Sequence[Row], quantity: str) -> Any:
+def _setting_axes(rows: Sequence[Row], quantity: str) -> Any:
+    """Creates axes with a row for each setting, and `quantity` on the x axis."""
     labels = list(map(_label, rows))
     lines = max(label.count("\n") for label in labels) + 1
     axes = plots.new_axes(0.8 + len(rows) * (0.15 + 0.17 * lines), width=8)
@@ -83,5 +84,5 @@ def _by_setting(rows: Sequence[Row], quantity: str) -> Any:
 
 
 def _label(row: Row) -> str:
-    # Matplotlib takes text between dollar signs for a formula.
+    # Matplotlib would render text between dollar signs as maths.
     return textwrap.fill(row.name, 40, max_lines=3).replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""What finished runs answered on each photo, read back for comparing them."""
+"""Reads finished runs and their per-photo predictions, for comparing them."""
 
 import collections
 import dataclasses
@@ -14,15 +14,16 @@ from plantjax.data.index import FOLD, Sample
 from plantjax.data.splits import leaks
 from plantjax.runs.folder import RunFolder
 from plantjax.studies import outcomes
-from plantjax.studies.outcomes import Runs
+from plantjax.studies.outcomes import SettingRuns
 from plantjax.training import unused_keys
 
-# A photo's content, its truth, and which of several identical ones it is. Names do not matter.
-Identity = tuple[str, str, int]
-Answers = dict[Identity, tuple[Sample, Mapping[str, str]]]  # With the row of predictions.csv.
+# Matches photos across runs whatever their names: content hash, target, and index among copies.
+PhotoKey = tuple[str, str, int]
+# Each photo's sample and its row of predictions.csv.
+Predictions = dict[PhotoKey, tuple[Sample, Mapping[str, str]]]
 
 
-class Record:
+class FinishedRun:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.manifest = folder, folder.read_manifest()
         self.result, self.config = folder.read_result(), self.manifest.config
@@ -34,7 +35,7 @@ class Record:
         return [(s, rows[s.file]) for s in self.folder.read_split() if s.file in rows]
 
     def scored(self, split: str) -> list[tuple[Sample, Mapping[str, str]]]:
-        """The photos that count in the split's score."""
+        """Returns the samples that count in the split's score, each with its prediction."""
         rows = {sample: row for sample, row in self._scored if sample.split == split}
         return [(sample, rows[sample]) for sample in leaks.headline(list(rows))]
 
@@ -48,73 +49,75 @@ class Record:
 
     @property
     def training_seconds(self) -> float:
-        """Without decoding and compiling, which only the first of similar trials pays for."""
+        """Excludes decoding and compiling, which only the first of similar trials pays for."""
         return sum(self.result["seconds"].get(name, 0) for name in ("train", "validate"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Repeat:
-    """One run's answers, or on folds those of a seed's runs together."""
+    """The predictions of one run or, in cross-validation, of all the folds of one seed."""
 
-    record: Record
-    answers: Answers
+    record: FinishedRun
+    predictions: Predictions
 
 
-def repeats(records: Sequence[Record], split: str) -> list[Repeat]:
-    together = collections.defaultdict(list)
+def repeats(records: Sequence[FinishedRun], split: str) -> list[Repeat]:
+    grouped = collections.defaultdict(list)
     for i, record in enumerate(records):
-        together[record.config.seed if split == FOLD else i].append(record)
-    return [Repeat(own[0], _answers(own, split)) for own in together.values()]
+        grouped[record.config.seed if split == FOLD else i].append(record)
+    return [Repeat(group[0], _predictions(group, split)) for group in grouped.values()]
 
 
-def _answers(records: Sequence[Record], split: str) -> Answers:
-    seen, answers = collections.Counter[tuple[str, str]](), {}
+def _predictions(records: Sequence[FinishedRun], split: str) -> Predictions:
+    seen, predictions = collections.Counter[tuple[str, str]](), {}
     for record in records:
-        # The same mask, read another way, is another truth.
+        # The same mask file is a different target if it is decoded differently.
         encoding = record.manifest.build_target().describe_encoding()
         for sample, row in record.scored(split):
             key = sample.sha256, (sample.target_sha256 + encoding) or sample.target
-            answers[*key, seen[key]] = sample, row
+            predictions[*key, seen[key]] = sample, row
             seen[key] += 1
-    return answers
+    return predictions
 
 
-def recipe(record: Record) -> dict[str, Any]:
-    """What makes a run's setting: all that bears on its result, but for seed and fold."""
+def _recipe(record: FinishedRun) -> dict[str, Any]:
+    """Returns the config values that affect a run's result, other than seed and fold."""
     keys = schema.keys()
     flat = {
         key: value
         for key, value in values.flat(record.config).items()
-        if key not in outcomes.REPEATS and (key not in keys or keys[key].role != "machine")
+        if key not in outcomes.REPEAT_KEYS and (key not in keys or keys[key].role != "machine")
     }
     return flat | {"data.path": record.manifest.data["fingerprint"]}
 
 
-def settings(paths: Sequence[str]) -> list[Runs]:
-    """A sweep's own, and other runs joined where they differ only in seed and fold."""
-    found: list[Runs | list[Record]] = []
+def settings(paths: Sequence[str]) -> list[SettingRuns]:
+    """Reads sweeps and single runs. Runs that differ only in seed or fold form one setting."""
+    groups: list[SettingRuns | list[FinishedRun]] = []
     for path in {Path(path).expanduser().resolve(): path for path in paths}.values():
         if outcomes.is_sweep(Path(path).expanduser()):
-            found += outcomes.read_listing(Path(path).expanduser())
+            groups += outcomes.read_listing(Path(path).expanduser())
             continue
-        record = Record(RunFolder(path))
-        others = (own for own in found if isinstance(own, list) and _is_repeat(record, own))
-        if joined := next(others, None):
-            joined.append(record)
+        record = FinishedRun(RunFolder(path))
+        matches = (
+            group for group in groups if isinstance(group, list) and _is_repeat(record, group)
+        )
+        if match := next(matches, None):
+            match.append(record)
         else:
-            found.append([record])
-    if len(found) == 1 and len(paths) == 1 and isinstance(found[0], list):
+            groups.append([record])
+    if len(groups) == 1 and len(paths) == 1 and isinstance(groups[0], list):
         raise UserError("Give two runs or more, with the baseline first, or a sweep's folder.")
-    return [own if isinstance(own, Runs) else _named(own) for own in found]
+    return [group if isinstance(group, SettingRuns) else _as_setting(group) for group in groups]
 
 
-def _is_repeat(record: Record, others: Sequence[Record]) -> bool:
+def _is_repeat(record: FinishedRun, others: Sequence[FinishedRun]) -> bool:
     taken = {(other.config.seed, other.config.data.fold) for other in others}
     is_new = (record.config.seed, record.config.data.fold) not in taken
-    return is_new and recipe(record) == recipe(others[0])
+    return is_new and _recipe(record) == _recipe(others[0])
 
 
-def _named(records: Sequence[Record]) -> Runs:
+def _as_setting(records: Sequence[FinishedRun]) -> SettingRuns:
     more = f" and {len(records) - 1} more" if len(records) > 1 else ""
     folders = [record.folder for record in records]
-    return Runs.of(folders[0].name + more, folders, records[0].config)
+    return SettingRuns.from_config(folders[0].name + more, folders, records[0].config)

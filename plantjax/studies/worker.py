@@ -1,6 +1,7 @@
-"""A process that runs trials one after another, so that a crash ends only its own trial.
+"""A subprocess that runs trials one after another, so that a crash ends only one trial.
 
-It keeps JAX started and the data indexed between trials. The sweep's process starts no backend.
+It keeps JAX initialised and the data indexed between trials. The sweep's main process never
+initialises a JAX backend.
 """
 
 import contextlib
@@ -30,33 +31,33 @@ _load = loading.CachingLoader()
 
 class Worker:
     def __init__(self, config_file: str, *, cpu: bool, gpus: Sequence[int] = ()) -> None:
-        """It sees only `gpus`, by their place among the visible ones; by default, all."""
+        """`gpus` are indices into the visible GPUs. By default the worker sees them all."""
         self.gpus = gpus
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
-        self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, config_file, cpu, gpus))
+        self.pipe, child_pipe = context.Pipe()
+        self._process = context.Process(target=_serve, args=(child_pipe, config_file, cpu, gpus))
         self._process.start()
-        theirs.close()
+        child_pipe.close()
 
-    def begin(self, job: Callable[..., Any], *arguments: Any) -> None:
-        with contextlib.suppress(OSError):  # If it has died, `answer` says so.
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # If the process has died, `result` reports it.
             self.pipe.send((job, arguments))
 
-    def answer(self) -> Any:
+    def result(self) -> Any:
         try:
-            answer = self.pipe.recv()
+            reply = self.pipe.recv()
         except (EOFError, OSError):
             self._process.join()
             code = self._process.exitcode
             cause = " That is often for lack of memory." if code == -9 else ""
-            raise UserError(f"Its process ended with status {code}.{cause}") from None
-        if isinstance(answer, UserError):
-            raise answer
-        return answer
+            raise UserError(f"The worker process ended with status {code}.{cause}") from None
+        if isinstance(reply, UserError):
+            raise reply
+        return reply
 
     def call(self, job: Callable[..., Any], *arguments: Any) -> Any:
-        self.begin(job, *arguments)
-        return self.answer()
+        self.submit(job, *arguments)
+        return self.result()
 
     def close(self) -> None:
         self._process.terminate()
@@ -68,12 +69,12 @@ def check(config: Config, folder: RunFolder) -> EffectiveConfig:
     return experiment.check(config, folder, _load)
 
 
-def train(config: Config, folder: RunFolder, shows_progress: bool) -> Outcome:
-    log = outcomes.log_of(folder)
+def train(config: Config, folder: RunFolder, show_progress: bool) -> Outcome:
+    log = outcomes.log_path(folder)
     with (
         log.open("a", encoding="utf-8", errors="replace") as file,
         contextlib.redirect_stdout(file),
-        contextlib.redirect_stderr(sys.stderr if shows_progress else file),
+        contextlib.redirect_stderr(sys.stderr if show_progress else file),
     ):
         try:
             experiment.run(config, folder, _load)
@@ -90,14 +91,14 @@ def train(config: Config, folder: RunFolder, shows_progress: bool) -> Outcome:
 
 
 def _serve(pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The sweep's process ends its workers,
-    threading.Thread(target=_end_with_parent, daemon=True).start()  # even if it is killed.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the main process stops its workers.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()  # In case it is killed.
     hardware.keep_freed_memory()
     if cpu:
         hardware.ask_for_cpu()
     if gpus:
         hardware.ask_for_gpus(gpus)
-    files.load_config(config_file)  # For the models and augmentations that it adds.
+    files.load_config(config_file)  # Registers the file's custom models and augmentations.
     while True:
         job, arguments = pipe.recv()
         try:
@@ -108,7 +109,7 @@ def _serve(pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]) -
             pipe.send(UserError("".join(traceback.format_exception(error, limit=-3)).strip()))
 
 
-def _end_with_parent() -> None:
+def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

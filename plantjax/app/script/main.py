@@ -1,4 +1,7 @@
-"""What Streamlit runs after each click. It is alone here, since its folder goes on `sys.path`."""
+"""The script that Streamlit reruns after each click.
+
+It has a folder to itself, because Streamlit puts that folder on `sys.path`.
+"""
 
 from plantjax.app import page
 

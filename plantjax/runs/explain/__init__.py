@@ -1,1 +1,1 @@
-"""Activation maps, and the pictures that `explain` draws from them."""
+"""Grad-CAM activation maps, and the pictures that `explain` draws from them."""

@@ -1,4 +1,4 @@
-"""Questions about an ONNX graph, whose nodes are in the order in which they run."""
+"""Helpers for ONNX graphs. They rely on the nodes being in topological order."""
 
 from collections.abc import Iterable
 
@@ -7,42 +7,43 @@ import onnx
 from onnx import numpy_helper
 
 
-def leading_to(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> set[str]:
-    """The tensors that any of `nodes` is computed from."""
-    found = {name for node in nodes for name in node.input}
+def upstream(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """Returns the names of all tensors that any of `nodes` depends on."""
+    tensors = {name for node in nodes for name in node.input}
     for node in reversed(graph.node):
-        found.update(node.input if found.intersection(node.output) else ())
-    return found
+        if tensors.intersection(node.output):
+            tensors.update(node.input)
+    return tensors
 
 
-def following(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> set[str]:
-    """The tensors that are computed from the values, not just the shapes, of any of `nodes`."""
-    found = {name for node in nodes for name in node.output}
+def downstream(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """Returns the names of all tensors that depend on the values, not just shapes, of `nodes`."""
+    tensors = {name for node in nodes for name in node.output}
     for node in graph.node:
-        is_reached = node.op_type != "Shape" and found.intersection(node.input)
-        found.update(node.output if is_reached else ())
-    return found
+        if node.op_type != "Shape" and tensors.intersection(node.input):
+            tensors.update(node.output)
+    return tensors
 
 
-def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+def initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     return {tensor.name: tensor for tensor in graph.initializer}
 
 
-def assign(constant: onnx.TensorProto, values: np.ndarray) -> None:
-    constant.CopyFrom(numpy_helper.from_array(values.astype(np.float32), constant.name))
+def assign(initializer: onnx.TensorProto, values: np.ndarray) -> None:
+    initializer.CopyFrom(numpy_helper.from_array(values.astype(np.float32), initializer.name))
 
 
 def drop_unused(graph: onnx.GraphProto) -> None:
-    """Constants that no node takes, and the shapes noted for inner tensors."""
-    used = _taken(graph)
+    """Removes unused initializers, and the shape annotations of intermediate tensors."""
+    used = _used_tensors(graph)
     for position in reversed(range(len(graph.initializer))):
         if graph.initializer[position].name not in used:
             del graph.initializer[position]
     graph.ClearField("value_info")
 
 
-def _taken(graph: onnx.GraphProto) -> set[str]:
-    """Also within the bodies of loops and branches."""
-    bodies = (own.g for node in graph.node for own in node.attribute if own.HasField("g"))
+def _used_tensors(graph: onnx.GraphProto) -> set[str]:
+    """Returns the names of all tensors in use, including in the bodies of loops and branches."""
+    bodies = (attr.g for node in graph.node for attr in node.attribute if attr.HasField("g"))
     names = {name for node in graph.node for name in node.input}
-    return names.union((output.name for output in graph.output), *map(_taken, bodies))
+    return names.union((output.name for output in graph.output), *map(_used_tensors, bodies))

@@ -1,4 +1,4 @@
-"""What an exported model computes, as one JAX function, and what its metadata says."""
+"""The JAX function that is exported to ONNX, and the metadata that is stored with it."""
 
 import dataclasses
 import json
@@ -17,7 +17,7 @@ RAW = "raw"  # The output from which a task decodes its prediction.
 
 
 class Program:
-    """From uint8 images [B, S, S, 3] to outputs by name, through any segmenter."""
+    """Maps uint8 images [B, S, S, 3] to named outputs, running any segmenter first."""
 
     def __init__(
         self, model: RestoredModel, segmenter: RestoredModel | None, *, one_view: bool
@@ -25,14 +25,14 @@ class Program:
         self.model = model.with_kernels(XLA_KERNELS)
         self.segmenter = segmenter.with_kernels(XLA_KERNELS) if segmenter else None
         self._one_view = one_view
-        # Both see the whole photo, so the smaller input can be made from the larger.
+        # Both models see the whole photo, so the smaller input can be resized from the larger.
         self.preprocessing = max(
             (model.preprocessing for model in (self.model, self.segmenter) if model),
             key=lambda preprocessing: preprocessing.image_size,
         )
 
     def views(self, model: RestoredModel) -> str:
-        """Ten crops cannot be taken from an image that has the model's size already."""
+        """Names the exported test-time views. Ten-crop is out: the input is already cropped."""
         has_flips = model.manifest.config.data.test_views == "flips"
         return "flips" if has_flips and not self._one_view else "centre"
 
@@ -47,16 +47,20 @@ class Program:
         return self.model.task.export_outputs(outputs) | masks | {RAW: outputs}
 
     def metadata(self) -> dict[str, str]:
-        model, rule = self.model, self.preprocessing
-        classes = model.task.classes or (self.segmenter or model).task.classes  # Counts have none.
+        model, preprocessing = self.model, self.preprocessing
+        classes = (
+            model.task.classes or (self.segmenter or model).task.classes
+        )  # A counter has none.
         return {
             "task": model.manifest.config.task,
             "classes": json.dumps(classes),
-            "image_size": str(rule.image_size),
-            "fit": rule.fit,
-            "view_fraction": str(rule.view_fraction if rule.fit == "crop" else 1.0),
-            "resize_rule": rule.in_words(),
-            "reading": json.dumps(dataclasses.asdict(rule.reading)),
+            "image_size": str(preprocessing.image_size),
+            "fit": preprocessing.fit,
+            "view_fraction": str(
+                preprocessing.view_fraction if preprocessing.fit == "crop" else 1.0
+            ),
+            "resize_rule": preprocessing.in_words(),
+            "reading": json.dumps(dataclasses.asdict(preprocessing.reading)),
             "views": self.views(model),
             "temperature": str(
                 model.task.temperature if isinstance(model.task, Calibrated) else 1.0
@@ -70,20 +74,24 @@ class Program:
         if size != images.shape[1]:
             images = _resized(images.astype(jnp.float32), size)
 
-        def seen(pixels: jax.Array) -> jax.Array:
+        def stack_views(pixels: jax.Array) -> jax.Array:
             views = [view.flipped(pixels, axis=1) for view in VIEWS[kind]]
-            return jnp.stack(views, axis=1).reshape(-1, *pixels.shape[1:]) if views[1:] else pixels
+            return (
+                jnp.stack(views, axis=1).reshape(-1, *pixels.shape[1:])
+                if len(views) > 1
+                else pixels
+            )
 
-        images, priors = jax.tree.map(seen, (images, priors))
+        images, priors = jax.tree.map(stack_views, (images, priors))
         return model.outputs(model.weights, images, priors, views=kind)[0]
 
 
 def _resized(x: jax.Array, size: int) -> jax.Array:
-    """As Pillow does it: float32 [B, S, S, C] -> [B, size, size, C]."""
+    """Resizes like Pillow's bilinear filter: float32 [B, S, S, C] -> [B, size, size, C]."""
     side = x.shape[1]
     if side == size:
         return x
     identity = Image.fromarray(np.eye(side, dtype=np.float32))
     weights = np.asarray(identity.resize((size, side), Image.Resampling.BILINEAR))
-    across = jnp.matmul(x.transpose(0, 3, 1, 2), weights[None, None])
-    return jnp.matmul(weights.T[None, None], across).transpose(0, 2, 3, 1)
+    resized_width = jnp.matmul(x.transpose(0, 3, 1, 2), weights[None, None])
+    return jnp.matmul(weights.T[None, None], resized_width).transpose(0, 2, 3, 1)

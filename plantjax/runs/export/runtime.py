@@ -1,4 +1,4 @@
-"""An exported model in onnxruntime, run as its users run it."""
+"""Runs an exported model in onnxruntime, as its users will."""
 
 import statistics
 import time
@@ -14,32 +14,34 @@ from plantjax.runs.export.program import RAW, Program
 from plantjax.runs.inference import ModelOutput, ModelOutputs
 
 INPUT = "images"
-_TIMED_SECONDS, _LEAST_TIMINGS = 0.5, 5
+_MIN_TIMED_SECONDS, _MIN_TIMINGS = 0.5, 5
 
 
 def session(content: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    # Or an idle session's threads would take the cores from the next one, while it is timed.
+    # Otherwise an idle session's threads keep spinning, and slow the next one while it is timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-class Exported:
+class OnnxModel:
     def __init__(self, model: onnx.ModelProto, program: Program) -> None:
         self.content: bytes = model.SerializeToString()
         self.task, self._preprocessing = program.model.task, program.preprocessing
         self._session = session(self.content)
 
     def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        """From uint8 [B, S, S, 3]."""
+        """Maps uint8 images [B, S, S, 3] to the named outputs."""
         names = [output.name for output in self._session.get_outputs()]
         return dict(zip(names, self._session.run(None, {INPUT: images}), strict=True))
 
     def inputs(self, photos: Sequence[decode.Source]) -> Iterator[np.ndarray]:
-        """uint8 [1, S, S, 3] for each."""
-        rule = self._preprocessing
+        """Yields each photo's centre view: uint8 [1, S, S, 3]."""
+        preprocessing = self._preprocessing
         for photo in photos:
-            yield rule.views(decode.read(photo, rule.scale, rule.reading), "centre")
+            yield preprocessing.views(
+                decode.read(photo, preprocessing.scale, preprocessing.reading), "centre"
+            )
 
     def outputs(self, photos: Sequence[decode.Source], split: str) -> ModelOutputs:
         with console.progress(split, len(photos)) as bar:
@@ -48,10 +50,10 @@ class Exported:
                 bar.advance()
 
     def latency_seconds(self) -> float:
-        """The median, for one image at a time."""
+        """Measures the median latency at batch size 1."""
         size = self._preprocessing.image_size
         images, seconds = np.full((1, size, size, 3), 128, np.uint8), list[float]()
-        while len(seconds) < _LEAST_TIMINGS or sum(seconds) < _TIMED_SECONDS:
+        while len(seconds) < _MIN_TIMINGS or sum(seconds) < _MIN_TIMED_SECONDS:
             started = time.perf_counter()
             self(images)
             seconds.append(time.perf_counter() - started)

@@ -1,4 +1,7 @@
-"""Predictions in a challenge's format, which knows photos by bare name and has no errors."""
+"""Writes predictions in a challenge's submission format.
+
+These formats identify a photo by its file name alone, and cannot mark one as unreadable.
+"""
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,45 +17,52 @@ from plantjax.tasks.task import Task
 
 
 def write(
-    path: Path, task: Task, chosen: PhotoList, predictions: Iterable[Row], data: Sequence[Path]
+    path: Path,
+    task: Task,
+    selected: PhotoList,
+    predictions: Iterable[Row],
+    data_folders: Sequence[Path],
 ) -> None:
     if not isinstance(task, Submittable):
         raise UserError("This task has no submission format. Masks are written by --masks.")
-    form = task.submission_format()
-    photos = [source.absolute() for source in chosen.sources if isinstance(source, Path)]
-    sheets = [photo.parent.name if form.per_directory else "" for photo in photos]
-    first: dict[tuple[str, str], Path] = {}
-    for sheet, photo in zip(sheets, photos, strict=True):
-        if (other := first.setdefault((sheet, photo.name), photo)) is not photo:
+    submission_format = task.submission_format()
+    photos = [source.absolute() for source in selected.sources if isinstance(source, Path)]
+    directories = [photo.parent.name if submission_format.per_directory else "" for photo in photos]
+    seen: dict[tuple[str, str], Path] = {}
+    for directory, photo in zip(directories, photos, strict=True):
+        if (other := seen.setdefault((directory, photo.name), photo)) is not photo:
             raise UserError(f"{other} and {photo} would be one name in a submission. Rename one.")
-    rows = _rows(form, photos, predictions)
-    if form.per_directory:
-        _write_by_directory(path, sheets, rows, [*chosen.places, *data])
+    rows = _rows(submission_format, photos, predictions)
+    if submission_format.per_directory:
+        _write_by_directory(path, directories, rows, [*selected.places, *data_folders])
     else:
         with outputs.claim_file(path).writing() as scratch:
-            csv_files.write(scratch, form.header, rows)
+            csv_files.write(scratch, submission_format.header, rows)
     console.say(f"Wrote a submission of {len(photos):,} photos to {path}.")
 
 
 def _rows(
-    form: SubmissionFormat, photos: Sequence[Path], predictions: Iterable[Row]
+    submission_format: SubmissionFormat, photos: Sequence[Path], predictions: Iterable[Row]
 ) -> Iterator[list[Any]]:
     for photo, prediction in zip(photos, predictions, strict=True):
         if "error" in prediction:
             raise UserError(f"A submission needs every photo, but {photo}: {prediction['error']}")
-        yield [photo.name, *form.cells(prediction)]
+        yield [photo.name, *submission_format.cells(prediction)]
 
 
 def _write_by_directory(
-    folder: Path, sheets: Sequence[str], rows: Iterable[list[Any]], data: Sequence[Path]
+    folder: Path,
+    directories: Sequence[str],
+    rows: Iterable[list[Any]],
+    data_folders: Sequence[Path],
 ) -> None:
     if folder.suffix.lower() == ".csv":
         raise UserError("This submission has a file for each directory. Give --out a folder.")
-    names = list(dict.fromkeys(sheets))
-    files = outputs.claim(folder, [f"{name}.csv" for name in names], data)
-    by_sheet = collections.defaultdict(list)
-    for sheet, row in zip(sheets, rows, strict=True):
-        by_sheet[sheet].append(row)
+    names = list(dict.fromkeys(directories))
+    files = outputs.claim(folder, [f"{name}.csv" for name in names], data_folders)
+    by_directory = collections.defaultdict(list)
+    for directory, row in zip(directories, rows, strict=True):
+        by_directory[directory].append(row)
     for name, file in zip(names, files, strict=True):
         with file.writing() as path:
-            csv_files.write(path, None, by_sheet[name])
+            csv_files.write(path, None, by_directory[name])

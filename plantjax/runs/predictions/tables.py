@@ -1,4 +1,4 @@
-"""The files that --out names. Predictions are written as they come."""
+"""Streams predictions to a CSV file, and their masks to PNG files."""
 
 import collections
 import zlib
@@ -17,27 +17,31 @@ Row = Mapping[str, Any]
 
 
 def header(
-    predicted: Iterable[str], carried: Iterable[str] = (), *, with_masks: bool = False
+    predicted: Iterable[str], table_columns: Iterable[str] = (), *, with_masks: bool = False
 ) -> list[str]:
-    return ["file", *carried, *predicted, *["mask"] * with_masks, "error"]
+    mask_column = ["mask"] if with_masks else []
+    return ["file", *table_columns, *predicted, *mask_column, "error"]
 
 
 def with_masks_saved(
-    predictions: Iterable[Row], files: Sequence[Output], classes: int
+    predictions: Iterable[Row], files: Sequence[Output], num_classes: int
 ) -> Iterator[Row]:
-    """Each `mask` becomes a PNG file: black and white, or for more classes a palette of them."""
+    """Saves each `mask` as a PNG file, and replaces it in the row by that file's path.
 
-    def saved(prediction: Row, file: Output) -> Row:
+    Two classes are save_mask as black and white, and more classes with a palette.
+    """
+
+    def save_mask(prediction: Row, file: Output) -> Row:
         if "mask" not in prediction:
             return prediction
-        mask = Image.fromarray(prediction["mask"] * np.uint8(255 if classes == 2 else 1))
-        if classes > 2:
+        mask = Image.fromarray(prediction["mask"] * np.uint8(255 if num_classes == 2 else 1))
+        if num_classes > 2:
             mask.putpalette(drawing.CLASS_COLOURS.tobytes())
         with file.writing() as path:
-            mask.save(path, compress_type=zlib.Z_RLE)  # As small for a mask, and faster.
+            mask.save(path, compress_type=zlib.Z_RLE)  # Faster, and as small for masks.
         return {**prediction, "mask": str(file.path)}
 
-    return parallel.mapped(saved, predictions, files)
+    return parallel.mapped(save_mask, predictions, files)
 
 
 def write_table(table: Output, header: Sequence[str], predictions: Iterable[Row]) -> None:

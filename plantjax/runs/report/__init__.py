@@ -1,1 +1,1 @@
-"""report.html: one self-contained page about a finished run. Start at `page.write`."""
+"""Writes report.html, a self-contained page about a finished run. Start at `page.write`."""

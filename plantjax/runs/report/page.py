@@ -20,13 +20,13 @@ from plantjax.tasks.figures import Gallery, Table
 
 
 class TrainingSummary(NamedTuple):
-    """What the report shows of how the run was trained."""
+    """What the report shows about training."""
 
     epochs: Sequence[Mapping[str, Any]]  # The lines of metrics.jsonl.
     plotted_metrics: Sequence[str]
     hardware: str
     is_augmented: bool
-    examples: Sequence[tuple[Sample, Sequence[Image.Image]]]  # As the model sees them.
+    examples: Sequence[tuple[Sample, Sequence[Image.Image]]]  # Training inputs, as augmented.
 
 
 def write(
@@ -39,18 +39,18 @@ def write(
 ) -> None:
     manifest, task = inference.model.manifest, inference.task
     split = "test" if "test" in scores else "val"
-    shown = scores[split].headline
-    figures = [*_subset_tables(shown.by_subset()), *shown.task.figures(shown.images)]
-    photos = data.photos_of(shown.samples)
+    headline = scores[split].headline
+    figures = [*_subset_tables(headline.by_subset()), *headline.task.figures(headline.images)]
+    photos = data.photos_of(headline.samples)
     paths = [photo.path for photo in photos]
     # A map costs about as much as a prediction, so only the photos that are shown get one.
     galleries = [f for f in figures if isinstance(f, Gallery) and inference.has_maps]
-    mapped = [i for gallery in galleries for i in gallery.captions]
-    outputs = inference.outputs([paths[i] for i in mapped], split, with_maps=True)
+    in_galleries = [i for gallery in galleries for i in gallery.captions]
+    outputs = inference.outputs([paths[i] for i in in_galleries], split, with_maps=True)
     maps = {
-        i: found.activations
-        for i, found in zip(mapped, outputs, strict=True)
-        if isinstance(found, ModelOutput)
+        i: output.activations
+        for i, output in zip(in_galleries, outputs, strict=True)
+        if isinstance(output, ModelOutput)
     }
     html.write(
         folder.report,
@@ -63,10 +63,10 @@ def write(
         scores=list(results.headlines(result)),
         notes=notes.of(data),
         curves=plots.curves(training.epochs, training.plotted_metrics, result["best_epoch"]),
-        split=results.title(split, is_leaking=shown.leaks),
+        split=results.title(split, is_leaking=headline.leaks),
         remarks=list(results.remarks(result)),
         figures=figures,
-        samples=shown.samples,
+        samples=headline.samples,
         has_maps=bool(maps),
         thumbnails=lambda i: thumbnails.with_map(paths[i], data.reading, maps.get(i)),
         mask_pictures=lambda i, *masks: thumbnails.with_masks(photos[i], *masks),

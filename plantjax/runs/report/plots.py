@@ -16,7 +16,7 @@ _COLOURS = {"train": GREY, "val": GREEN}
 def curves(
     epochs: Sequence[Mapping[str, Any]], metrics: Sequence[str], best_epoch: int
 ) -> dict[str, str]:
-    """The metrics and the learning rate by epoch, by title."""
+    """Plots the metrics and the learning rate by epoch. The plots are keyed by title."""
     panels = {
         name: {split: [epoch[split][name] for epoch in epochs] for split in _COLOURS}
         for name in metrics
@@ -29,10 +29,10 @@ def _panel(title: str, lines: dict[str, list[float]], best_epoch: int) -> str:
     from matplotlib.ticker import MaxNLocator
 
     axes = new_axes()
-    for part, points in lines.items():
+    for split, points in lines.items():
         marker = "o" if len(points) <= 30 else ""
         epochs = range(1, len(points) + 1)
-        axes.plot(epochs, points, marker=marker, markersize=3, color=_COLOURS[part], label=part)
+        axes.plot(epochs, points, marker=marker, markersize=3, color=_COLOURS[split], label=split)
     if len(lines) > 1:
         axes.axvline(best_epoch, color=_COLOURS["val"], linestyle=":", label="best epoch")
         axes.legend(frameon=False)
@@ -47,11 +47,11 @@ def reliability(figure: Reliability) -> str:
     axes.plot([0, 1], [0, 1], color="black", linewidth=0.6)
     colours = list(_COLOURS.values())[-len(figure.curves) :]
     for (label, bins), colour in zip(figure.curves.items(), colours, strict=True):
-        confidence, accuracy, photos = bins.T
-        areas = 8 + 300 * photos / np.sum(photos)
+        confidence, accuracy, counts = bins.T
+        areas = 8 + 300 * counts / np.sum(counts)
         axes.scatter(confidence, accuracy, areas, colour, alpha=0.7, clip_on=False)
         axes.plot(confidence, accuracy, color=colour, linewidth=1, label=label)
-    axes.set(xlabel="confidence", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1))
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1.04))
     return svg(axes)
 
@@ -60,10 +60,10 @@ def scatter(figure: Scatter) -> str:
     from matplotlib.ticker import MaxNLocator
 
     axes = new_axes(height=4.2)
-    pairs, photos = np.unique(np.stack([figure.true, figure.predicted]), axis=1, return_counts=True)
+    pairs, counts = np.unique(np.stack([figure.true, figure.predicted]), axis=1, return_counts=True)
     limits = pairs.min() - 0.5, pairs.max() + 0.5
     axes.plot(limits, limits, color="black", linewidth=0.6)
-    axes.scatter(*pairs, 12 + 200 * photos / photos.max(), _COLOURS["val"], alpha=0.7)
+    axes.scatter(*pairs, 12 + 200 * counts / counts.max(), _COLOURS["val"], alpha=0.7)
     axes.set(xlabel="true", ylabel="predicted", xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -71,7 +71,7 @@ def scatter(figure: Scatter) -> str:
 
 
 def new_axes(height: float = 3, width: float = 4.2) -> Any:
-    from matplotlib.figure import Figure  # Slow to import, and not needed before the end.
+    from matplotlib.figure import Figure  # Slow to import, and only needed after training.
 
     return Figure(figsize=(width, height), layout="constrained").subplots()
 

@@ -1,4 +1,4 @@
-"""Photos for pages, small enough to embed as data URIs."""
+"""Thumbnails that HTML pages embed as data URIs."""
 
 import base64
 import io
@@ -14,11 +14,12 @@ from plantjax.runs.explain import activation_maps
 from plantjax.runs.explain.activation_maps import ActivationMap
 
 SIDE = 224
+# For correct pixels, false positives, false negatives and confused classes.
 _ERROR_COLOURS = np.array([(0, 0, 0), (255, 60, 40), (40, 140, 255), (255, 220, 0)], np.uint8)
 
 
-def data_uri(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def data_uri(mime_type: str, content: bytes) -> str:
+    return f"data:{mime_type};base64,{base64.b64encode(content).decode()}"
 
 
 def embedded(photo: Image.Image, side: int = SIDE) -> str:
@@ -28,25 +29,25 @@ def embedded(photo: Image.Image, side: int = SIDE) -> str:
     return data_uri("image/jpeg", jpeg.getvalue())
 
 
-def of(source: decode.Source, reading: DecodeOptions, side: int = SIDE) -> str:
-    return embedded(decode.with_short_side(source, side, reading), side)
+def from_source(source: decode.Source, decode_options: DecodeOptions, side: int = SIDE) -> str:
+    return embedded(decode.with_short_side(source, side, decode_options), side)
 
 
 def with_map(
     source: decode.Source,
-    reading: DecodeOptions,
+    decode_options: DecodeOptions,
     activations: ActivationMap | None,
     side: int = SIDE,
 ) -> list[str]:
-    """The photo, and beside it any activation map."""
+    """Returns a thumbnail of the photo and, if there is an activation map, one with the map."""
     if not activations:
-        return [of(source, reading, side)]
-    photo, heat = activations.on(source, (side, side))
+        return [from_source(source, decode_options, side)]
+    photo, heat = activations.project(source, (side, side))
     return [embedded(photo, side), embedded(activation_maps.overlay(photo, heat), side)]
 
 
 def with_masks(source: Photo, truth: np.ndarray, predicted: np.ndarray) -> list[str]:
-    """The photo, the true and the predicted mask [H, W] on it, and where they differ."""
+    """Returns four thumbnails: the photo, the true and predicted masks [H, W], and the errors."""
     photo = source.with_short_side(SIDE).resize(truth.shape[::-1], Image.Resampling.BILINEAR)
     wrong = (truth != predicted) & (truth != IGNORED)
     errors = np.select([~wrong, truth == 0, predicted == 0], [0, 1, 2], 3)

@@ -1,1 +1,1 @@
-"""Looks a data set over for what would make its scores untrue."""
+"""Checks a data set for problems that would make its scores misleading."""

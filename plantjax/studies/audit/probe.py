@@ -1,4 +1,4 @@
-"""How well the background alone gives the class away, after Noyan (2022)."""
+"""Measures background bias: how well the background alone predicts the class (Noyan, 2022)."""
 
 import collections
 from collections.abc import Sequence
@@ -11,58 +11,58 @@ from plantjax.core.parallel import THREADS
 from plantjax.data.index import Sample
 from plantjax.data.splits import connected_components
 
-_MOST_PHOTOS_PER_TREE = 10_000  # These two bound the forest's time
-_MOST_LEAVES_BY_CLASSES = 150_000  # and its memory.
+_MAX_PHOTOS_PER_TREE = 10_000  # Bounds the forest's training time.
+_MAX_LEAVES_TIMES_CLASSES = 150_000  # Bounds its memory: each leaf node stores a value per class.
 
 
 def background(samples: Sequence[Sample], thumbnails: np.ndarray) -> dict[str, Any] | None:
-    """A random forest on eight border pixels, fitted on training photos and scored on the rest.
+    """Fits a random forest on eight border pixels, and scores it on the held-out photos.
 
-    None if there are too few photos or classes to tell.
+    `thumbnails` are uint8 [N, S, S, 3]. Returns None if there are too few photos or classes.
     """
     from sklearn.ensemble import RandomForestClassifier  # Slow to import.
 
-    fitted = [i for i, sample in enumerate(samples) if sample.split == "train"]
-    # A leaked photo would show the leak once more, and not the background.
-    scored = [i for i, s in enumerate(samples) if s.split in ("val", "test") and not s.leak]
-    names, targets = np.unique([sample.target for sample in samples], return_inverse=True)
-    if not scored or not 2 <= len(set(targets[fitted])) <= len(fitted) / 2:
+    train = [i for i, sample in enumerate(samples) if sample.split == "train"]
+    # Leaked photos are left out: they would raise the score even without background bias.
+    held_out = [i for i, s in enumerate(samples) if s.split in ("val", "test") and not s.leak]
+    classes, targets = np.unique([sample.target for sample in samples], return_inverse=True)
+    if not held_out or not 2 <= len(set(targets[train])) <= len(train) / 2:
         return None
-    pixels = _border(thumbnails)
+    pixels = _border_pixels(thumbnails)
     forest = RandomForestClassifier(
-        max_samples=min(len(fitted), _MOST_PHOTOS_PER_TREE),
-        max_leaf_nodes=max(_MOST_LEAVES_BY_CLASSES // len(names), 64),
+        max_samples=min(len(train), _MAX_PHOTOS_PER_TREE),
+        max_leaf_nodes=max(_MAX_LEAVES_TIMES_CLASSES // len(classes), 64),
         n_jobs=THREADS,
         random_state=0,
-    ).fit(pixels[fitted], targets[fitted])
-    truth = targets[scored]
+    ).fit(pixels[train], targets[train])
+    truth = targets[held_out]
     ((commonest, _),) = collections.Counter(truth.tolist()).most_common(1)
-    shares = {
-        "probe": 1.0 * (forest.predict(pixels[scored]) == truth),
+    per_photo = {
+        "probe": 1.0 * (forest.predict(pixels[held_out]) == truth),
         "chance": 1.0 * (truth == commonest),
         "images": np.ones(len(truth)),
     }
-    found = intervals.scores(
-        shares,
-        connected_components.numbered([samples[i].links for i in scored]),
+    scores = intervals.scores(
+        per_photo,
+        connected_components.numbered([samples[i].links for i in held_out]),
         lambda sums: {name: sums[name] / sums["images"].clip(1) for name in ("probe", "chance")},
     )
-    accuracy = intervals.mean([found["probe"]], intervals.RATE)
-    lead = intervals.difference([found["probe"]], [found["chance"]], intervals.RATE)
+    accuracy = intervals.mean([scores["probe"]], intervals.RATE)
+    margin = intervals.difference([scores["probe"]], [scores["chance"]], intervals.RATE)
     return {
         "accuracy": accuracy.value,
         "interval": accuracy.interval,
-        "chance": found["chance"].value,  # Always guessing the commonest class.
-        "uniform_chance": 1 / len(names),
-        "above_chance": bool(lead.interval and lead.interval[0] > 0),
-        "images": len(scored),
+        "chance": scores["chance"].value,  # Always guessing the commonest class.
+        "uniform_chance": 1 / len(classes),
+        "above_chance": bool(margin.interval and margin.interval[0] > 0),
+        "images": len(held_out),
     }
 
 
-def _border(thumbnails: np.ndarray) -> np.ndarray:
-    """The corners and the middle of each side: uint8 [N, S, S, 3] -> [N, 24]."""
-    places = (0, thumbnails.shape[1] // 2, -1)
+def _border_pixels(thumbnails: np.ndarray) -> np.ndarray:
+    """Takes the four corners and the middle of each side: uint8 [N, S, S, 3] -> [N, 24]."""
+    positions = (0, thumbnails.shape[1] // 2, -1)
     rows, columns = zip(
-        *((y, x) for y in places for x in places if {y, x} != {places[1]}), strict=True
+        *((y, x) for y in positions for x in positions if {y, x} != {positions[1]}), strict=True
     )
     return thumbnails[:, rows, columns].reshape(len(thumbnails), -1)

@@ -13,16 +13,16 @@ from plantjax.studies.audit.findings import Findings
 from plantjax.tasks.figures import Table
 
 _FILES = ("audit.html", "audit.json", "groups.csv")
-_THUMBNAIL = 128
-_SHOWN = {"sets": 60, "photos": 8, "series": 12, "rows": 200}  # The page's limits.
+_THUMBNAIL_SIZE = 128
+_LIMITS = {"sets": 60, "photos": 8, "series": 12, "rows": 200}  # The most that the page shows.
 
 
 def write(config: Config, folder: Path) -> Findings:
     data = findings.read(config)
     page, json_file, groups = outputs.claim(folder, _FILES, data.index.places)
-    found = findings.of(data)
+    audit = findings.collect(data)
     with json_file.writing() as path:
-        storage.write_json(path, found)
+        storage.write_json(path, audit)
     with groups.writing() as path:
         csv_files.write(path, ("file", "group"), findings.group_rows(data.samples))
     with page.writing() as path:
@@ -30,31 +30,34 @@ def write(config: Config, folder: Path) -> Findings:
             path,
             "audit.html",
             name=data.index.root.name,
-            found=found,
-            verdicts=list(verdicts(found)),
-            tables=list(_tables(found)),
-            shown=_SHOWN,
+            audit=audit,
+            summary=list(_summary(audit)),
+            tables=list(_tables(audit)),
+            limits=_LIMITS,
             split_of={sample.file: sample.split for sample in data.samples},
-            evenly=lambda files: [
+            evenly_spaced=lambda files: [
                 files[i]
-                for i in np.unique(np.linspace(0, len(files) - 1, _SHOWN["photos"], dtype=int))
+                for i in np.unique(np.linspace(0, len(files) - 1, _LIMITS["photos"], dtype=int))
             ],
-            thumbnail=lambda file: thumbnails.of(data.photos[file].path, data.reading, _THUMBNAIL),
+            thumbnail=lambda file: thumbnails.from_source(
+                data.photos[file].path, data.reading, _THUMBNAIL_SIZE
+            ),
         )
-    for line in (*found["notes"], *verdicts(found)):
+    for line in (*audit["notes"], *_summary(audit)):
         console.say(line)
     console.say(f"Audit: {page.path}. To keep these groups, add --config.data.groups={groups.path}")
-    return found
+    return audit
 
 
-def verdicts(found: Findings) -> Iterator[str]:
-    splits = ", ".join(f"{count:,} {name}" for name, count in found["splits"].items())
-    yield f"{found['images']:,} photos ({splits})."
-    if found["unreadable"]:
-        yield f"{len(found['unreadable']):,} more files are unreadable, and would stop a run."
-    sets = found["duplicates"]
+def _summary(audit: Findings) -> Iterator[str]:
+    splits = ", ".join(f"{count:,} {name}" for name, count in audit["splits"].items())
+    yield f"{audit['images']:,} photos ({splits})."
+    if audit["unreadable"]:
+        yield f"{len(audit['unreadable']):,} more files are unreadable, and would stop a run."
+    sets = audit["duplicates"]
     across, conflicting = (
-        sum(own[fault] for own in sets) for fault in ("across_splits", "conflicting_labels")
+        sum(duplicates[fault] for duplicates in sets)
+        for fault in ("across_splits", "conflicting_labels")
     )
     yield (
         f"{len(sets):,} sets of duplicates or near-duplicates: {across:,} cross splits, and "
@@ -62,9 +65,9 @@ def verdicts(found: Findings) -> Iterator[str]:
         if sets
         else "No duplicates or near-duplicates."
     )
-    if crossing := found["groups_across_splits"]:
+    if crossing := audit["groups_across_splits"]:
         yield f"{len(crossing):,} groups cross splits."
-    if probe := found["background_probe"]:
+    if probe := audit["background_probe"]:
         yield (
             f"Eight border pixels alone give {probe['accuracy']:.0%} accuracy, against "
             f"{probe['chance']:.0%} for always guessing the commonest class. "
@@ -76,21 +79,21 @@ def verdicts(found: Findings) -> Iterator[str]:
         )
 
 
-def _tables(found: Findings) -> Iterator[Table]:
-    rows: list = [(own["file"], own["error"]) for own in found["unreadable"]]
-    yield Table("Unreadable files", ("file", "fault"), rows)
+def _tables(audit: Findings) -> Iterator[Table]:
+    rows: list = [(entry["file"], entry["error"]) for entry in audit["unreadable"]]
+    yield Table("Unreadable files", ("file", "error"), rows)
     rows = [
-        (own["group"], *(own["splits"].get(part, 0) for part in found["splits"]))
-        for own in found["groups_across_splits"]
+        (entry["group"], *(entry["splits"].get(split, 0) for split in audit["splits"]))
+        for entry in audit["groups_across_splits"]
     ]
-    yield Table("Groups that cross splits", ("group", *found["splits"]), rows)
-    rows = [(own["file"], own["split"], own["cause"]) for own in found["leaks"]]
-    yield Table("Held-out photos that leak", ("file", "split", "through a"), rows)
-    rows = [(part, name) for part, names in found["missing_classes"].items() for name in names]
+    yield Table("Groups that cross splits", ("group", *audit["splits"]), rows)
+    rows = [(entry["file"], entry["split"], entry["cause"]) for entry in audit["leaks"]]
+    yield Table("Held-out photos that leak", ("file", "split", "cause"), rows)
+    rows = [(split, name) for split, names in audit["missing_classes"].items() for name in names]
     yield Table("Classes missing from a split", ("split", "class"), rows)
-    rows = [(name, *counts.values()) for name, counts in found["counts"].items()]
-    yield Table("Photos per class and split", ("class", *found["splits"]), rows)
-    sizes = found["sizes"]
+    rows = [(name, *counts.values()) for name, counts in audit["counts"].items()]
+    yield Table("Photos per class and split", ("class", *audit["splits"]), rows)
+    sizes = audit["sizes"]
     named = [(name, sizes[name]) for name in ("smallest", "median", "largest")]
     named += [(f"{size['images']:,} photos", size) for size in sizes["commonest"]]
     rows = [(name, size["width"], size["height"]) for name, size in named]
