@@ -112,6 +112,10 @@ def split_data(config):
     return splitting.make_split(loading.load(build.request(config)), build.split_options(config))
 
 
+def targets_by_split(data):
+    return {name: [s.target for s in data.samples_in(name)] for name in data.split_names}
+
+
 def dataset_of(labels):
     """A data set without photos, from each split's labels."""
     samples = [Sample("", name, split=split) for split, names in labels.items() for name in names]

@@ -12,7 +12,15 @@ import zipfile
 import pytest
 import safetensors.numpy
 import timm_reference
-from support import launch, output_of, read_csv, read_data, read_json, write_photos
+from support import (
+    launch,
+    output_of,
+    read_csv,
+    read_data,
+    read_json,
+    targets_by_split,
+    write_photos,
+)
 
 from plantjax import UserError
 from plantjax.core import csv_files
@@ -190,7 +198,7 @@ def test_tfds_plant_village_is_extracted_and_split(tmp_path, offer):
     offer("plant_village", [write_photos(tmp_path / "all", names)])
     data = read_data("tfds:plant_village")
     assert data.counts() == {"train": 16, "val": 2, "test": 2}
-    assert sorted(data.targets()["test"]) == list(classes)
+    assert sorted(targets_by_split(data)["test"]) == list(classes)
 
 
 def test_an_unknown_tfds_name_is_a_clear_error(empty_cache):

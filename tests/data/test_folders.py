@@ -10,6 +10,7 @@ from support import (
     read_data,
     run_cli,
     run_tiny,
+    targets_by_split,
     write_photos,
 )
 
@@ -24,7 +25,7 @@ def test_given_splits_are_kept_in_any_spelling(tmp_path):
     names = [f"Train_Set/{p}" for p in PHOTOS] + ["VALID/rust/a.png", "test/scab, late/b.JPG"]
     data = read_data(write_photos(tmp_path, names))
     assert data.counts() == {"train": 20, "val": 1, "test": 1}
-    assert data.targets()["test"] == ["scab, late"]
+    assert targets_by_split(data)["test"] == ["scab, late"]
 
 
 @pytest.mark.parametrize(("given", "made"), [("test", "val"), ("validation", "test")])
@@ -86,7 +87,7 @@ def test_a_list_of_folders_is_a_list_of_classes(tmp_path):
     (tmp_path / names[0] / "metadata.json").write_text("{}")
     for path, folders in ((tmp_path, names[:2]), ("", [tmp_path / name for name in names[:2]])):
         data = read_data(path, {"data.folders": list(folders)})
-        assert set(data.targets()["test"]) == {"tomato", "black nightshade"}
+        assert set(targets_by_split(data)["test"]) == {"tomato", "black nightshade"}
         assert data.counts() == {"train": 16, "val": 2, "test": 2}
     for folders, message in [
         ("weeds,weeds/other", "neither may hold the other"),

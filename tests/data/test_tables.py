@@ -1,7 +1,7 @@
 import collections
 
 import pytest
-from support import SHARED, needs_real_photos, read_data, write_photos
+from support import SHARED, needs_real_photos, read_data, targets_by_split, write_photos
 
 from plantjax import UserError
 from plantjax.config import build, values
@@ -103,7 +103,7 @@ def test_written_text_is_never_a_formula_and_reads_back_unchanged(tmp_path):
 
 @needs_real_photos
 def test_weeds_load_with_only_a_path():
-    targets = read_data(SHARED / "weeds").targets()
+    targets = targets_by_split(read_data(SHARED / "weeds"))
     assert {name: collections.Counter(part) for name, part in targets.items()} == {
         "train": {"1": 160, "3": 99},
         "val": {"1": 20, "3": 12},

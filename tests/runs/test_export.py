@@ -83,7 +83,9 @@ def test_one_file_goes_from_photo_to_mask_to_count(rosettes, tmp_path):
 
 def test_a_classifier_with_a_segmenter_names_its_own_classes():
     folder = RunFolder(FORMAT_1 / "count")
-    models = (RestoredModel(f, f.read_manifest(), XLA_KERNELS) for f in (folder, folder.segmenter()))
+    models = (
+        RestoredModel(f, f.read_manifest(), XLA_KERNELS) for f in (folder, folder.segmenter())
+    )
     program = Program(*models, one_view=False)
     assert json.loads(program.metadata()["classes"]) == ["background", "plant"]
     program.model = plantjax.load(FORMAT_1 / "classify")._inference.model
