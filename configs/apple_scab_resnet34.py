@@ -3,8 +3,8 @@
     python launch.py --config configs/apple_scab_resnet34.py --config.data.path=DIR
     python launch.py explain RUN --split test --out maps
 
-Add --config.model.freeze=backbone to train only the head. Published: 98.96% test accuracy.
-What has been measured here is in docs/recipes.md.
+Add --config.model.freeze=backbone to train only the head. Published result: 98.96% test accuracy.
+Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict
@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
     config.data.image_size = 512  # Early lesions vanish at 224.
     config.data.fit = "squash"
     config.data.test_per_class = 64
-    config.data.val_fraction = 0.15  # Of the rest.
+    config.data.val_fraction = 0.15  # Of the photos left after the test split.
     config.model.name = "resnet34"
     config.model.pretrained = "imagenet"  # timm/resnet34.tv_in1k
 

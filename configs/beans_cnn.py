@@ -2,8 +2,8 @@
 
     python launch.py --config configs/beans_cnn.py [--config.data.path=DIR]
 
-With no path, it downloads the photos from the Hugging Face data set AI-Lab-Makerere/beans.
-Published: 83.5% test accuracy. What has been measured here is in docs/recipes.md.
+Without data.path, it downloads the photos from the Hugging Face data set AI-Lab-Makerere/beans.
+Published result: 83.5% test accuracy. Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

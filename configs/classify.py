@@ -1,9 +1,9 @@
-"""Our best recipe for classifying your own photos. It needs nothing but their place.
+"""Our best recipe for classifying your own photos. It needs only data.path.
 
     python launch.py --config configs/classify.py --config.data.path=DIR [--config.train.effort=4]
 
-It solves for a head on what the early stages of a pretrained ResNet see, and with enough photos or
-effort then fine-tunes. docs/best-recipes.md has its results.
+It fits a linear head in closed form on features from the early stages of a pretrained ResNet. With
+enough photos or train.effort, it then fine-tunes. docs/best-recipes.md has its results.
 """
 
 from typing import Any
@@ -15,18 +15,18 @@ import plantjax
 
 def get_config() -> ConfigDict:
     config = plantjax.default_config()
-    config.data.image_size = 0  # These three follow from the data and the device.
+    config.data.image_size = 0  # These three are chosen from the data and the device.
     config.train.batch_size = 0
     config.train.epochs = 0
-    config.data.fit = "squash"  # A lesion may lie at the edge.
+    config.data.fit = "squash"  # A centre crop could cut off a lesion at the edge.
     config.data.test_views = "flips"
 
     config.model.name = "resnet18"
     config.model.pretrained = "imagenet"
-    config.model.depth = 4  # The last stage knows ImageNet's objects, and little of textures.
+    config.model.depth = 4  # Drops the last stage, which encodes objects rather than textures.
     config.model.pooling = "moments"
     config.model.freeze = "2"
-    config.model.keep_statistics = True  # Or the features would move under the solved head.
+    config.model.keep_statistics = True  # Batch statistics would shift the fitted head's inputs.
 
     config.augment.horizontal_flip = 0.5
     config.augment.vertical_flip = 0.5

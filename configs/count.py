@@ -19,9 +19,9 @@ def get_config() -> ConfigDict:
     config.model.pretrained = "imagenet"
     config.model.depth = 4
     config.model.freeze = "1"
-    config.model.keep_statistics = True  # A small batch's depend on how large its plants are.
+    config.model.keep_statistics = True  # A small batch's statistics vary with plant size.
 
-    # These two shrink and shift the photo, so that the plant's size does not give its count away.
+    # Crop and rotation zoom out and shift, so that the model cannot count by the plant's size.
     config.augment.crop = 0.8
     config.augment.rotation = 45
     config.augment.horizontal_flip = 0.5
@@ -34,7 +34,7 @@ def get_config() -> ConfigDict:
     config.train.epochs = 24
     config.train.least_steps = 600
     config.train.batch_size = 8
-    config.train.select_by = "loss"  # Smoother than the MSE of whole counts.
+    config.train.select_by = "loss"  # Less noisy than the MSE of rounded counts.
     config.optim.name = "adamw"
     config.optim.learning_rate = 0.0003
     config.optim.weight_decay = 0.01

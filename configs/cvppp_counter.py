@@ -2,9 +2,9 @@
 
     python launch.py --config configs/cvppp_counter.py --config.data.path=DIR
 
-That trains cvppp_segnet first. --config.model.segmenter=RUN takes a finished one, and
---config.model.segmenter='' none. Published: MSE 1.73. What has been measured here is in
-docs/recipes.md.
+This trains cvppp_segnet first. --config.model.segmenter=RUN uses an already trained segmenter, and
+--config.model.segmenter='' counts from the photo alone.
+Published result: MSE 1.73. Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

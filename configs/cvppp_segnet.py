@@ -1,8 +1,8 @@
-"""SegNet on the CVPPP 2017 rosettes: the U-Net recipe, for longer.
+"""SegNet on the CVPPP 2017 rosettes: the U-Net recipe with more epochs.
 
     python launch.py --config configs/cvppp_segnet.py --config.data.path=DIR
 
-Published: IoU 0.91. What has been measured here is in docs/recipes.md.
+Published result: IoU 0.91. Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,8 @@
 
     python launch.py --config configs/cvppp_unet.py --config.data.path=DIR
 
-Published: IoU 0.93. The source gives no batch size or rate; these are ours.
-What has been measured here is in docs/recipes.md.
+Published result: IoU 0.93. The source gives no batch size or learning rate, so we chose them.
+Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.data.image_size = 64
     config.model.name = "small_cnn"
 
-    config.augment.crop = 0.4  # A smaller crop could miss every mark.
+    config.augment.crop = 0.4  # A smaller crop could miss every lesion.
     config.augment.horizontal_flip = 0.5
     config.augment.brightness = 0.2
     config.augment.contrast = 0.2

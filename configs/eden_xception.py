@@ -1,9 +1,9 @@
-"""Crop against weed: a small head on a frozen ImageNet Xception, after an Eden Library notebook.
+"""Crop versus weed: a small head on a frozen ImageNet Xception, after an Eden Library notebook.
 
     python launch.py --config configs/eden_xception.py --config.data.folders=TOMATO,NIGHTSHADE
 
-data.path serves too. Nothing is augmented, so the backbone sees each photo once for all epochs.
-Published: micro-F1 1.0, which is accuracy. What has been measured here is in docs/recipes.md.
+data.path works too. There is no augmentation, so the backbone's features are computed only once.
+Published result: micro-F1 1.0, which equals accuracy. Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict
@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.data.image_size = 224
     config.data.fit = "squash"
     config.data.test_fraction = 0.15
-    config.data.val_fraction = 0.1275  # 15% of the rest.
+    config.data.val_fraction = 0.1275  # 15% of the photos left after the test split.
 
     config.model.name = "xception"
     config.model.pretrained = "imagenet"  # timm/legacy_xception.tf_in1k, with pixels in [-1, 1].

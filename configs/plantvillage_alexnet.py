@@ -2,8 +2,8 @@
 
     python launch.py --config configs/plantvillage_alexnet.py [--config.data.path=DIR]
 
-With no path, it downloads the authors' release. Published: F-score 0.99 on the challenge's own
-test set. What has been measured here is in docs/recipes.md.
+Without data.path, it downloads the authors' release of PlantVillage.
+Published result: F-score 0.99 on the challenge's own test set. Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

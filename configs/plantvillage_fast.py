@@ -1,8 +1,9 @@
-"""Our best recipe for PlantVillage from scratch: a small net, Muon and a short cycle.
+"""Our best recipe for PlantVillage from scratch: a small CNN, Muon and a one-cycle schedule.
 
     python launch.py --config configs/plantvillage_fast.py [--config.data.path=DIR]
 
-With no path, it downloads the photos. docs/best-recipes.md has its results, and settings for a GPU.
+Without data.path, it downloads the photos.
+docs/best-recipes.md has its results, and settings for a GPU.
 """
 
 from typing import Any

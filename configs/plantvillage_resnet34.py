@@ -1,9 +1,9 @@
-"""ResNet-34 on PlantVillage from scratch: the AlexNet recipe at ten times the rate.
+"""ResNet-34 on PlantVillage from scratch: the AlexNet recipe at ten times the learning rate.
 
     python launch.py --config configs/plantvillage_resnet34.py [--config.data.path=DIR]
 
-With no path, it downloads the authors' release. Published: F-score 0.99 on the challenge's own
-test set. What has been measured here is in docs/recipes.md.
+Without data.path, it downloads the authors' release of PlantVillage.
+Published result: F-score 0.99 on the challenge's own test set. Our results are in docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""Augmentation, written once as a pure function of a key, to run on the host or the device."""
+"""Augmentations as pure JAX functions of a random key, which run on the host or the device."""
 
 import dataclasses
 import enum
@@ -21,9 +21,9 @@ Stage = Literal["geometry", "pixels", "colour"]
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """`apply(key, strength, x)` works on one image; its docstring explains its config key.
+    """`apply(key, strength, x)` augments one image. Its docstring describes its config key.
 
-    The stages run in this order, except that clamped colour changes come before pixels:
+    The stages run in this order, except that with `augment.clamp` colour precedes pixels:
         geometry: x is a `Window`; returns another.
         pixels: x is RGB in [0, 1], float32 [S, S, 3]; returns the same shape.
         colour: x is the mean colour [3]; returns a homogeneous matrix [4, 4].
@@ -47,20 +47,22 @@ AUGMENTATIONS = {
     "blur": Augmentation(detail.blur, max_strength=3),
     "sharpness": Augmentation(detail.sharpness, max_strength=1),
 }
-_EXACT = ("horizontal_flip", "vertical_flip", "transpose")  # They move whole pixels.
+_LOSSLESS = ("horizontal_flip", "vertical_flip", "transpose")  # These need no interpolation.
 CLAMP = "clamp"  # The one key under `augment` that is a switch, and not an augmentation.
 
 
 class Cropping(enum.Enum):
     """When the model may be shown only a part of a photo."""
 
-    ALWAYS = enum.auto()  # A part has the same label as the whole.
-    IN_TRAINING = enum.auto()  # A mask is cropped with its photo, but is predicted for all of it.
-    NEVER = enum.auto()  # A part has another count. Crops and rotations shrink the photo instead.
+    ALWAYS = enum.auto()  # A crop has the same label as the whole photo.
+    IN_TRAINING = enum.auto()  # Masks are cropped with the photo, but predicted for all of it.
+    NEVER = enum.auto()  # A crop would change a count, so crops and rotations zoom out instead.
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmenter:
+    """Applies the enabled augmentations to a batch, and normalises it."""
+
     strengths: Mapping[str, float]
     preprocessing: Preprocessing
     cropping: Cropping = Cropping.ALWAYS
@@ -75,25 +77,26 @@ class Augmenter:
 
     @property
     def needs_photos(self) -> bool:
-        """Whether it takes whole photos. If not, it works on the views that validation sees."""
-        moves = (name for name, own in AUGMENTATIONS.items() if own.stage == "geometry")
-        resamples = any(self.strengths.get(name) for name in moves if name not in _EXACT)
+        """Whether the input must be whole photos, rather than the views that validation sees."""
+        geometric = (name for name, entry in AUGMENTATIONS.items() if entry.stage == "geometry")
+        resamples = any(self.strengths.get(name) for name in geometric if name not in _LOSSLESS)
         fit = self.preprocessing.fit
         return self.is_on and (fit == "crop" or (fit == "squash" and resamples))
 
     @property
     def smallest_area(self) -> float:
-        """The least share of a photo's area that a crop keeps."""
+        """The smallest fraction of a photo's area that a crop can keep."""
         return 1 if self.keeps_whole_photo else 1 - self.strengths.get("crop", 0)
 
     def __call__(
         self, key: jax.Array, positions: jax.Array, canvases: jax.Array, extents: jax.Array
     ) -> tuple[jax.Array, Window]:
-        """int32 [B], uint8 [B, H, W, 3], int32 [B, 2] -> float32 [B, S, S, 3], and B windows.
+        """Returns the model's inputs, float32 [B, S, S, 3], and a `Window` for each image.
 
-        The windows say which part of each photo is shown, so that its target can be moved alike.
-        An image's draws follow from its position in the global batch, so they are the same
-        however that batch is divided among devices and hosts.
+        `canvases`, uint8 [B, H, W, 3], are padded photos, and `extents`, int32 [B, 2], their sizes
+        without padding. `positions`, int32 [B], are their indices in the global batch and seed the
+        random draws, so the result does not depend on how the batch is sharded. The windows let
+        the caller apply the same geometry to each target.
         """
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, positions)
         return jax.vmap(self._augment)(keys, canvases, extents)
@@ -102,37 +105,38 @@ class Augmenter:
         extent = extent.astype(jnp.float32)
         aspect = extent[1] / extent[0] if self.preprocessing.fit == "squash" else 1.0
         window = Window(*self.preprocessing.box(extent), extent, aspect=aspect)
-        for apply in self._stage("geometry", key).values():
+        for apply in self._enabled("geometry", key).values():
             window = apply(window)
-        return geometry.around_photo(window) if self.keeps_whole_photo else window
+        return geometry.enclose_photo(window) if self.keeps_whole_photo else window
 
     def _augment(
         self, key: jax.Array, canvas: jax.Array, extent: jax.Array
     ) -> tuple[jax.Array, Window]:
         window = self._window(key, extent)
         image = resampling.resample(canvas, window, self.preprocessing.image_size)
-        if self.keeps_whole_photo:  # A black frame on every image would be missed in prediction.
-            image = resampling.filled(image, canvas, window)
+        if self.keeps_whole_photo:  # Black borders would never occur at prediction time.
+            image = resampling.fill_border(image, canvas, window)
         image /= 255
-        changes = self._stage("colour", key)
-        if changes and self.strengths.get(CLAMP):
-            lots = [jax.random.uniform(_own(key, f"{name} order")) for name in changes]
-            image = colour.clamped(list(changes.values()), jnp.argsort(jnp.stack(lots)), image)
-            changes = {}
-        for apply in self._stage("pixels", key).values():
+        jitters = self._enabled("colour", key)
+        if jitters and self.strengths.get(CLAMP):
+            ranks = [jax.random.uniform(_key_for(key, f"{name} order")) for name in jitters]
+            order = jnp.argsort(jnp.stack(ranks))
+            image = colour.apply_clamped(list(jitters.values()), order, image)
+            jitters = {}
+        for apply in self._enabled("pixels", key).values():
             image = apply(image)
-        matrix = colour.composed(list(changes.values()), image)
-        matrix = colour.transform(self.preprocessing.normalisation(), matrix)
+        matrix = colour.compose(list(jitters.values()), image)
+        matrix = colour.matmul(self.preprocessing.normalisation(), matrix)
         return colour.recolour(image, matrix), window
 
-    def _stage(self, stage: Stage, key: jax.Array) -> dict[str, Callable[[Any], Any]]:
+    def _enabled(self, stage: Stage, key: jax.Array) -> dict[str, Callable[[Any], Any]]:
         return {
-            name: functools.partial(augmentation.apply, _own(key, name), float(strength))
+            name: functools.partial(augmentation.apply, _key_for(key, name), float(strength))
             for name, augmentation in AUGMENTATIONS.items()
             if augmentation.stage == stage and (strength := self.strengths.get(name))
         }
 
 
-def _own(key: jax.Array, name: str) -> jax.Array:
-    """By name, so that turning one augmentation off leaves the others' draws as they were."""
+def _key_for(key: jax.Array, name: str) -> jax.Array:
+    """Derives a key by name, so that disabling one augmentation does not change the others."""
     return jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))

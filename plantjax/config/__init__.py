@@ -1,1 +1,1 @@
-"""The config: its keys (`schema`), its checks (`values`) and its files (`files`)."""
+"""The config: its keys (`schema`), their validation (`values`) and config files (`files`)."""

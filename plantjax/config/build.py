@@ -1,4 +1,4 @@
-"""Picks from a `Config` the values that each lower layer needs, so that none of them sees it."""
+"""Builds the lower layers' options from a `Config`, so that those layers need not import it."""
 
 import dataclasses
 from typing import Any, TypeVar
@@ -33,9 +33,9 @@ def loss_options(config: Config) -> LossOptions:
 def network(config: Config, task: Task, dtype: DTypeLike, kernels: Kernels) -> Network:
     model, image_size = config.model, config.data.image_size
     head = _from_keys(HeadConfig, model)
-    options = {
-        "head": head != LINEAR and head,
-        "channels": bool(model.segmenter) and 4,
+    options = {  # Passed on only if set, since not every model accepts them.
+        "head": None if head == LINEAR else head,
+        "channels": 4 if model.segmenter else None,
         "width": model.width,
         "depth": model.depth,
     }
@@ -51,7 +51,7 @@ def network(config: Config, task: Task, dtype: DTypeLike, kernels: Kernels) -> N
     )
 
 
-def _from_keys(options: type[T], section: object, **others: Any) -> T:
-    """A dataclass whose fields take the values of the section's keys of the same names."""
-    names = {field.name for field in dataclasses.fields(options)}  # type: ignore[arg-type]
-    return options(**{name: v for name, v in vars(section).items() if name in names}, **others)
+def _from_keys(cls: type[T], section: object, **extra: Any) -> T:
+    """Builds the dataclass `cls` from the keys of a config section that match its fields."""
+    names = {field.name for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    return cls(**{name: v for name, v in vars(section).items() if name in names}, **extra)

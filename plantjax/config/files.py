@@ -24,12 +24,12 @@ def shipped() -> dict[str, Path]:
 
 
 def find(name: str | os.PathLike[str]) -> Path:
-    """The file `name`, or the shipped config of that bare name."""
+    """Returns the path `name` if it is a file, or else the shipped config of that name."""
     path = Path(name).expanduser()
     if path.is_file():
         return path
-    if found := shipped().get(os.fspath(name).removesuffix(".py")):
-        return found
+    if shipped_path := shipped().get(os.fspath(name).removesuffix(".py")):
+        return shipped_path
     raise UserError(
         f"There is no config file {name}, nor a shipped config of that name. "
         + suggestion(path.stem, shipped())
@@ -37,12 +37,12 @@ def find(name: str | os.PathLike[str]) -> Path:
 
 
 def load_config(name: str | os.PathLike[str]) -> ConfigDict:
-    """Runs a config file, given by path or by a shipped name, and returns its config."""
+    """Runs a config file, given by path or by a shipped config's name, and returns its config."""
     return load_with_sweeps(name)[0]
 
 
 def load_with_sweeps(name: str | os.PathLike[str]) -> tuple[ConfigDict, dict[str, Any]]:
-    """Also the lists of overrides that its `get_sweeps()` names, if it has one."""
+    """Returns a file's config, and the sweeps from its `get_sweeps()` if it defines one."""
     path = find(name)
     try:
         module = runpy.run_path(str(path))
@@ -61,23 +61,24 @@ def load_with_sweeps(name: str | os.PathLike[str]) -> tuple[ConfigDict, dict[str
         )
     if not isinstance(sweeps, Mapping):
         raise UserError(f"In {path}, get_sweeps() must return a dict of lists of overrides.")
-    return values.loaded(config), dict(sweeps)
+    return values.with_snapshot(config), dict(sweeps)
 
 
 def default_workdir(name: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Path:
-    """A folder under runs/ that the same command finds again, also on other hardware."""
+    """Returns a folder under runs/ that is the same for the same command on any hardware."""
     keys = schema.keys()
-    telling = {
+    identifying = {
         key: os.path.normpath(value) if key == "data.path" else value
         for key, value in values.checked(overrides).items()
         if keys[key.removeprefix("segmenter.")].role != "machine"
     }
-    return Path("runs", "-".join(filter(None, (find(name).stem, folder_name(telling)))))
+    return Path("runs", "-".join(filter(None, (find(name).stem, folder_name(identifying)))))
 
 
 def folder_name(overrides: Mapping[str, Any]) -> str:
-    """Readable, and the same only for the same overrides. Empty if there are none."""
-    telling = sorted(overrides.items())
-    words = "-".join(f"{key.split('.')[-1]}={Path(str(value)).name}" for key, value in telling)
-    readable = re.sub(r"[^\w.=-]+", "_", words, flags=re.ASCII)[:80]
-    return readable and f"{readable}-{hashlib.sha256(repr(telling).encode()).hexdigest()[:8]}"
+    """Returns a readable name that is unique to these overrides, or "" if there are none."""
+    items = sorted(overrides.items())
+    joined = "-".join(f"{key.split('.')[-1]}={Path(str(value)).name}" for key, value in items)
+    readable = re.sub(r"[^\w.=-]+", "_", joined, flags=re.ASCII)[:80]
+    digest = hashlib.sha256(repr(items).encode()).hexdigest()[:8]
+    return f"{readable}-{digest}" if readable else ""

@@ -11,14 +11,15 @@ A config file's `get_config()` changes `plantjax.default_config()`, or another c
 `plantjax.load_config(name)`, and returns it. `--config.KEY=VALUE` overrides any key. A list is
 written `a,b`, or `"['a,1', 'b']"` where an item holds a comma.
 
-Each `augment` key is a strength. 0 turns that augmentation off and leaves the others' random draws
-as they were. With `augment.crop=0`, training sees the same centre view as validation.
+Each `augment` key sets the strength or probability of one augmentation. 0 turns it off without
+changing the others' random draws. With `augment.crop=0`, training sees the same centre view as
+validation.
 
 `segmenter.KEY` changes any key for the segmenter that a counter
 [trains first](counting.md#with-a-segmenter).
 
-A run can be resumed with other values only for the keys marked †, and only if the photos, labels
-and groups that they lead to are the same.
+When you resume a run, only the keys marked † may change, and only if they still lead to the same
+photos, labels and groups.
 
 | key | default | meaning |
 |---|---|---|
@@ -29,9 +30,9 @@ def markdown() -> str:
     rows = []
     for name, key in schema.keys().items():
         choices = ", ".join(f"`{choice}`" for choice in key.choices)
-        meaning = f"{key.meaning} One of {choices}." if choices else key.meaning
+        text = f"{key.description} One of {choices}." if choices else key.description
         default = "" if key.default in ("", ()) else f"`{key.default}`"
-        rows.append(f"| `{name}`{'' if key.role == 'recipe' else ' †'} | {default} | {meaning} |\n")
+        rows.append(f"| `{name}`{'' if key.role == 'recipe' else ' †'} | {default} | {text} |\n")
     return _INTRODUCTION + "".join(rows)
 
 

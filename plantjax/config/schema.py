@@ -1,4 +1,4 @@
-"""Every config key, with its default and meaning. docs/config.md is generated from here."""
+"""Every config key, with its default and description. docs/config.md is generated from here."""
 
 import dataclasses
 import inspect
@@ -22,98 +22,172 @@ SCHEDULES = ("step", "constant", "cosine", "one_cycle", "plateau")
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    default: bool | int | float | str | tuple[()]  # Its type is the key's type.
-    meaning: str
-    item: type = str  # Of a list.
+    default: bool | int | float | str | tuple[()]  # Also fixes the key's type.
+    description: str
+    item_type: type = str  # The type of each item, if the key is a list.
     choices: Collection[str] = ()
-    least: float = 0
-    most: float = math.inf
-    # "recipe" keys define the run. "data" keys say where to find the data, which a resume
-    # compares by content. "machine" keys change how it is computed, but not the result.
+    minimum: float = 0
+    maximum: float = math.inf
+    # "recipe" keys define the run. "data" keys locate the data, which a resumed run compares by
+    # content. "machine" keys change how the run is computed, but not its result.
     role: str = "recipe"
 
 
-def key(default: Any, meaning: str, **limits: Any) -> Any:
-    return dataclasses.field(default=default, metadata={"key": Key(default, meaning, **limits)})
+def key(default: Any, description: str, **options: Any) -> Any:
+    return dataclasses.field(
+        default=default, metadata={"key": Key(default, description, **options)}
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Data:
     path: str = key(
         "",
-        "A folder, a table, `tfds:NAME`, `release:plantvillage` or `generated:NAME`.",
+        "Where the data is: a folder, a table, `tfds:NAME`, `release:plantvillage` or "
+        "`generated:NAME`.",
         role="data",
     )
-    table: str = key("", "The table of photos, if it is not `labels.*` in the folder.", role="data")
+    table: str = key(
+        "",
+        "The table that lists the photos. Empty looks for `labels.*` in the data folder.",
+        role="data",
+    )
     folders: tuple[str, ...] = key(
-        (), "A folder for each class, named as the class; relative to any `data.path`.", role="data"
+        (),
+        "One folder per class, each named after its class. They are relative to `data.path` if "
+        "that is a folder.",
+        role="data",
     )
     classes: tuple[str, ...] = key(
         (),
-        "Use only the photos of these classes, even if they look like numbers or lists.",
+        "Use only these classes, even if their names look like numbers or lists. Empty uses all "
+        "classes.",
         role="data",
     )
-    file_column: str = key("", "The table's column of files; empty finds it.", role="data")
-    target_column: str = key(
-        "", "The table's column of labels, counts or masks; empty finds it.", role="data"
+    file_column: str = key(
+        "",
+        "The table column that holds the file names. Empty detects it by its header.",
+        role="data",
     )
-    split_column: str = key("", "The table's column of splits; empty takes `split`.", role="data")
+    target_column: str = key(
+        "",
+        "The table column that holds the labels, counts or mask files. Empty detects it by its "
+        "header.",
+        role="data",
+    )
+    split_column: str = key(
+        "",
+        "The table column that assigns photos to train, val or test. Empty takes the column "
+        "`split`, or one that holds only split names.",
+        role="data",
+    )
     groups: str = key(
         "",
-        "What keeps photos on one side of a split: a table, a column, a pattern or a leaf map. "
-        "Empty infers it, and `none` splits photo by photo.",
+        "Groups, such as the photos of one plant, that must stay in the same split. Give a table, "
+        "a column name, a regular expression over the path, or PlantVillage's leaf map. Empty "
+        "infers the groups, and `none` splits photo by photo.",
         role="data",
     )
     mask_kind: str = key(
-        "auto", "Whether a mask's 0 is background or plant, or each value a class.", choices=KINDS
+        "auto",
+        "How to read mask values. With `plant`, 0 is background and the rest is plant; "
+        "`black_plant` is the reverse; with `classes`, each value is a class. `auto` infers it "
+        "from the masks.",
+        choices=KINDS,
     )
     mask_classes: tuple[str, ...] = key(
-        (), "Classes and their values, the background first: `soil=0,crop=1,weed=#ff0000`."
+        (),
+        "Class names and their mask values, background first, as in `soil=0,crop=1,weed=#ff0000`. "
+        "Empty follows `data.mask_kind`.",
     )
-    mask_ignore: tuple[str, ...] = key((), "Mask values that mark unlabelled pixels.")
+    mask_ignore: tuple[str, ...] = key(
+        (), "Mask values that mark unlabelled pixels, which count in neither loss nor scores."
+    )
     mask_orientation: str = key(
         "auto",
-        "Whether masks were drawn on photos turned by their EXIF tag; `auto` compares the two.",
+        "Whether masks match the photos after EXIF rotation (`upright`) or before it (`stored`). "
+        "`auto` compares each mask with its photo both ways.",
         choices=ORIENTATIONS,
     )
     skip_unreadable: bool = key(
-        False, "Leave out damaged photos and masks, and list them in `skipped.csv`.", role="data"
+        False,
+        "Skip damaged photos and masks instead of stopping, and list them in `skipped.csv`.",
+        role="data",
     )
     val_fraction: float = key(
-        0.1, "Share held out for validation, if the data has none.", least=0.001, most=0.5
+        0.1,
+        "Fraction of the photos held out for validation, if the data has no validation split.",
+        minimum=0.001,
+        maximum=0.5,
     )
-    test_fraction: float = key(0.1, "Share held out for testing, if the data has none.", most=0.5)
-    val_per_class: int = key(0, "Hold out this many of each class for validation, not a share.")
+    test_fraction: float = key(
+        0.1,
+        "Fraction of the photos held out for testing, if the data has no test split. 0 holds out "
+        "none.",
+        maximum=0.5,
+    )
+    val_per_class: int = key(
+        0, "Validation photos to hold out per class. 0 uses `data.val_fraction` instead."
+    )
     test_per_class: int = key(
-        0, "Hold out this many of each class for testing; a share is then of the rest."
+        0,
+        "Test photos to hold out per class; `data.val_fraction` then applies to the remaining "
+        "photos. 0 uses `data.test_fraction` instead.",
     )
-    split_seed: int = key(0, "Seeds the split, so that repeats over `seed` share a test set.")
-    folds: int = key(0, "Deal the training photos into this many folds, and score on one of them.")
-    fold: int = key(0, "The fold that is scored and not trained on, from 0.")
+    split_seed: int = key(
+        0,
+        "Random seed of the split. It is separate from `seed`, so that repeated runs share one "
+        "test set.",
+    )
+    folds: int = key(
+        0,
+        "Number of cross-validation folds into which the training photos are divided. 0 turns "
+        "cross-validation off.",
+    )
+    fold: int = key(0, "The fold that this run holds out and scores, counted from 0.")
     find_copies: bool = key(
-        True, "Look for near-duplicates and fixed-camera series, and keep them from leaking."
+        True,
+        "Detect near-duplicate photos and fixed-camera series, so that they do not leak between "
+        "splits.",
     )
-    image_size: int = key(224, "Side of the model's square input, in pixels; 0 chooses.", most=4096)
+    image_size: int = key(
+        224,
+        "Side of the model's square input, in pixels. 0 chooses it from the data, the device and "
+        "`train.effort`.",
+        maximum=4096,
+    )
     fit: str = key(
         "auto",
-        "How a photo becomes square; `auto` is `crop` for labels, and `squash` for the rest.",
+        "How a photo is made square. `crop` takes a centre crop, `squash` resizes the whole photo, "
+        "and `crop_or_pad` crops or pads without resizing. `auto` is `crop` for classification, "
+        "and `squash` for masks, counts or with `model.segmenter`.",
         choices=FITS,
     )
     view_fraction: float = key(
-        0.875, "Share of a photo's short side that a `crop` covers: 224 of 256.", least=0.1, most=1
+        0.875,
+        "Centre-crop fraction for `data.fit=crop`: the part of the photo's short side that is "
+        "kept. The default is the usual 224 of 256.",
+        minimum=0.1,
+        maximum=1,
     )
     test_views: str = key(
-        "centre", "Views averaged for test scores and predictions.", choices=VIEWS
+        "centre",
+        "Test-time augmentation: the views that are averaged for test scores and predictions. "
+        "`centre` is one view, `flips` its four flips, and `ten_crop` the centre and corners with "
+        "their mirror images.",
+        choices=VIEWS,
     )
     augment_on: str = key(
         "auto",
-        "Where augmentation runs; `auto` is the host on a CPU and the device on a GPU.",
+        "Whether augmentation runs in the data loader (`host`) or in the training step (`device`). "
+        "`auto` is `host` on a CPU and `device` on a GPU.",
         choices=("auto", "host", "device"),
         role="machine",
     )
     placement: str = key(
         "auto",
-        "Whether photos stay on the device; `auto` keeps them on a GPU when they fit.",
+        "Whether the decoded photos stay in device memory (`resident`) or are sent batch by batch "
+        "(`streamed`). `auto` keeps them on a GPU if they fit.",
         choices=("auto", "resident", "streamed"),
         role="machine",
     )
@@ -121,115 +195,218 @@ class Data:
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    name: str = key("resnet18", "The architecture.", choices=MODELS)
+    name: str = key("resnet18", "The model architecture.", choices=MODELS)
     pretrained: str = key(
         "",
-        "`imagenet`, a timm name on Hugging Face, a safetensors file or a run; empty is random.",
+        "Initial weights: `imagenet`, a timm model's name on Hugging Face, a safetensors file or a "
+        "run folder. Empty trains from scratch.",
     )
     segmenter: str = key(
-        "", "A segmenter's run, or a config to train first. Its masks are a fourth input channel."
+        "",
+        "A segmenter whose predicted masks become a fourth input channel: a run folder, or a "
+        "config to train first. Empty uses RGB only.",
     )
     width: int = key(
         0,
-        "First stage's channels in a U-Net, SegNet, `leaf_counter` or `leafnet`; 0 is its own.",
+        "Base number of channels. 0 takes the model's default: 64 for `unet` and `segnet`, 48 for "
+        "`leafnet`, and 32 for `leaf_counter` and the decoder of a ResNet U-Net. Other models have "
+        "a fixed width.",
     )
     depth: int = key(
-        0, "How often a U-Net, `leafnet` or ResNet halves the image; 0 is 4, 4 and 5.", most=8
+        0,
+        "How many times the model halves the image. 0 takes the model's default: 4 for `unet` and "
+        "`leafnet`, and 5 for ResNets and ResNet U-Nets. Other models have a fixed depth.",
+        maximum=8,
     )
-    freeze: str = key("none", "How many early stages keep their weights.", choices=FREEZES)
+    freeze: str = key(
+        "none",
+        "How many of the backbone's first stages are frozen, that is, not trained. A ResNet's stem "
+        "counts as one stage, and `backbone` freezes them all.",
+        choices=FREEZES,
+    )
     keep_statistics: bool = key(
-        False, "BatchNorm uses its pretrained statistics in trained layers too, not the batch's."
+        False,
+        "Freeze the BatchNorm statistics: trained layers, too, use the pretrained running mean and "
+        "variance instead of each batch's.",
     )
     normalisation: str = key(
         "imagenet",
-        "Pixels are standardised, in [-1, 1] or in [0, 1]. Pretrained weights bring their own.",
+        "Input normalisation: `imagenet` standardises with ImageNet's mean and standard deviation, "
+        "`symmetric` scales to [-1, 1], and `unit` to [0, 1]. Pretrained weights override it with "
+        "their own.",
         choices=NORMALISATIONS,
     )
     pooling: str = key(
         "mean",
-        "What the head takes: the last map's mean, all of it, or every stage's moments.",
+        "How features are pooled for the head. `mean` is global average pooling, `flatten` keeps "
+        "the whole last feature map, and `moments` takes each channel's mean, standard deviation "
+        "and maximum at every stage.",
         choices=POOLINGS,
     )
-    hidden: tuple[int, ...] = key((), "Widths of the head's hidden layers.", item=int, least=1)
-    dropout: float = key(0.0, "Dropout before the output layer.", most=0.99)
+    hidden: tuple[int, ...] = key(
+        (),
+        "Sizes of the head's hidden layers. Empty gives a linear head.",
+        item_type=int,
+        minimum=1,
+    )
+    dropout: float = key(0.0, "Dropout rate before the output layer.", maximum=0.99)
 
 
 @dataclasses.dataclass(frozen=True)
 class Train:
-    epochs: int = key(90, "Passes over the training photos; 0 chooses.")
+    epochs: int = key(
+        90,
+        "Number of epochs, or passes over the training photos. 0 chooses it from the data, the "
+        "device and `train.effort`.",
+    )
     effort: float = key(
         1.0,
-        "Trades time for accuracy: it scales the epochs, or what a 0 chooses.",
-        least=0.01,
-        most=1000,
+        "Trades time for accuracy. It scales the number of epochs and `train.least_steps`, and the "
+        "image size where that is automatic.",
+        minimum=0.01,
+        maximum=1000,
     )
-    solve_head: bool = key(False, "The first epoch solves for a `moments` head in closed form.")
+    solve_head: bool = key(
+        False,
+        "Fit a classifier's head in closed form on pretrained features, as the first epoch. Any "
+        "later epochs fine-tune. It needs `model.pooling=moments`.",
+    )
     least_steps: int = key(
         0,
-        "Epochs are added to make this many steps, unless you override `train.epochs`.",
+        "Minimum number of training steps; epochs are added to reach it. 0 sets no minimum, and "
+        "overriding `train.epochs` resets it to 0.",
     )
-    batch_size: int = key(32, "Images per step, over all devices and hosts; 0 chooses.")
+    batch_size: int = key(
+        32,
+        "Images per training step, in total over all devices and hosts. 0 chooses it from the "
+        "image size and the device.",
+    )
     precision: str = key(
         "auto",
-        "What layers compute in; `auto` is bfloat16 on a GPU that has it.",
+        "The number format that layers compute in; `bfloat16` is mixed precision. `auto` is "
+        "`bfloat16` on a GPU that supports it, and otherwise `float32`.",
         choices=("auto", "float32", "bfloat16"),
     )
-    mask_loss: str = key("both", "A segmenter's loss.", choices=MASK_LOSSES)
-    label_smoothing: float = key(0.0, "Share of each label spread over all classes.", most=0.99)
+    mask_loss: str = key(
+        "both",
+        "The segmentation loss; `both` adds the Dice loss and cross-entropy.",
+        choices=MASK_LOSSES,
+    )
+    label_smoothing: float = key(
+        0.0,
+        "Label smoothing: the fraction of each label that is spread evenly over all classes.",
+        maximum=0.99,
+    )
     class_weighting: float = key(
-        0.0, "Weights a class by its size to the minus this power; 1 makes classes equal.", most=1
+        0.0,
+        "Class weights for imbalanced data: the loss weights each class by its size to the power "
+        "of minus this value. 0 is unweighted, and 1 gives every class the same total weight.",
+        maximum=1,
     )
     select_by: str = key(
-        "", "The validation metric that picks the best epoch; empty takes the task's own."
+        "",
+        "The validation metric that selects the best epoch. Empty takes the task's main metric, "
+        "such as `accuracy`.",
     )
-    watch: str = key("loss", "The validation metric that early stopping and `plateau` follow.")
-    patience_epochs: int = key(0, "Stop after this many epochs without a better one; 0 never does.")
-    keep_best: int = key(3, "How many of the best epochs' weights to keep.", least=1)
-    devices: int = key(0, "Devices to use; 0 takes as many as are worthwhile.", role="machine")
-    checkpoint_seconds: float = key(300.0, "Time between saves within an epoch.", role="machine")
-    deterministic: bool = key(False, "Make GPU runs repeat exactly, but slower.", role="machine")
-    tensorboard: bool = key(False, "Write scalars to the run's `tensorboard/`.", role="machine")
+    watch: str = key(
+        "loss", "The validation metric that early stopping and the `plateau` schedule monitor."
+    )
+    patience_epochs: int = key(
+        0,
+        "Early stopping: stop after this many epochs with no improvement in `train.watch`. 0 never "
+        "stops early.",
+    )
+    keep_best: int = key(3, "Number of best epochs whose weights are kept.", minimum=1)
+    devices: int = key(
+        0,
+        "Number of devices, such as GPUs, to train on. 0 uses as many as are estimated to speed "
+        "the run up.",
+        role="machine",
+    )
+    checkpoint_seconds: float = key(
+        300.0, "Minimum time between checkpoints within an epoch, in seconds.", role="machine"
+    )
+    deterministic: bool = key(
+        False, "Make GPU runs exactly reproducible, at some cost in speed.", role="machine"
+    )
+    tensorboard: bool = key(
+        False, "Write TensorBoard logs to the run's `tensorboard/` folder.", role="machine"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Optim:
     name: str = key("sgd", "The optimizer.", choices=OPTIMIZERS)
-    learning_rate: float = key(0.01, "The rate after warm-up and before any decay.")
-    momentum: float = key(0.9, "The momentum of SGD or Muon, and Adam's first beta.", most=0.9999)
-    nesterov: bool = key(True, "Use Nesterov's form of SGD's momentum.")
+    learning_rate: float = key(
+        0.01, "Peak learning rate: its value after warm-up and before any decay."
+    )
+    momentum: float = key(
+        0.9, "Momentum of SGD and Muon, and beta1 of Adam and AdamW.", maximum=0.9999
+    )
+    nesterov: bool = key(True, "Use Nesterov momentum. It applies only to `sgd`.")
     weight_decay: float = key(
         0.0,
-        "L2 penalty on kernels, decoupled in `adamw` and `muon`; biases and BatchNorm are spared.",
+        "Weight decay: an L2 penalty in `sgd` and `adam`, and decoupled in `adamw` and `muon`. "
+        "Biases and BatchNorm parameters are not decayed.",
     )
-    schedule: str = key("step", "How the rate falls.", choices=SCHEDULES)
-    warmup_epochs: float = key(0.0, "Epochs over which the rate rises; `one_cycle` takes 0 as 30%.")
-    decay_epochs: int = key(30, "Epochs between the drops of `step`; 0 makes none.", most=10**6)
-    decay_factor: float = key(0.1, "What a drop of `step` or `plateau` multiplies by.", most=1)
-    plateau_epochs: int = key(5, "`plateau` drops after this many without a better one.", least=1)
-    least_learning_rate: float = key(0.0, "`plateau` drops no lower.")
+    schedule: str = key(
+        "step",
+        "The learning-rate schedule. `step` lowers the rate at fixed intervals, `plateau` lowers "
+        "it when `train.watch` stops improving, and `cosine` and `one_cycle` anneal it to 0.",
+        choices=SCHEDULES,
+    )
+    warmup_epochs: float = key(
+        0.0,
+        "Epochs of learning-rate warm-up. 0 means none, except with `one_cycle`, which then warms "
+        "up for 30% of the run.",
+    )
+    decay_epochs: int = key(
+        30,
+        "Epochs between learning-rate drops in the `step` schedule. 0 never lowers the rate.",
+        maximum=10**6,
+    )
+    decay_factor: float = key(
+        0.1,
+        "The factor by which `step` and `plateau` multiply the learning rate at each drop.",
+        maximum=1,
+    )
+    plateau_epochs: int = key(
+        5,
+        "Patience of `plateau`: epochs with no improvement before the learning rate drops.",
+        minimum=1,
+    )
+    least_learning_rate: float = key(0.0, "Minimum learning rate of the `plateau` schedule.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    task: str = key("classify", "What the model predicts.", choices=TASKS)
-    seed: int = key(0, "Seeds weights, order, augmentation and dropout.", most=2**32 - 1)
+    task: str = key("classify", "What the model learns to predict.", choices=TASKS)
+    seed: int = key(
+        0,
+        "Random seed for initial weights, batch order, augmentation and dropout.",
+        maximum=2**32 - 1,
+    )
     data: Data
     model: Model
     train: Train
     optim: Optim
     augment: dict[str, float]  # A strength for each of AUGMENTATIONS, and CLAMP.
-    segmenter: dict[str, Any]  # Nested like a config: changes to that of `model.segmenter`.
+    segmenter: dict[str, Any]  # Nested overrides for the config in `model.segmenter`.
 
 
 def keys() -> dict[str, Key]:
-    """Every key by its dotted name, with the augmentations that a config file has added."""
+    """Returns every key by its dotted name, including augmentations that a user registered."""
     augment = {
         f"augment.{name}": Key(
-            0.0, (inspect.getdoc(entry.apply) or "").partition("\n")[0], most=entry.max_strength
+            0.0, (inspect.getdoc(entry.apply) or "").partition("\n")[0], maximum=entry.max_strength
         )
         for name, entry in AUGMENTATIONS.items()
     }
-    clamp = Key(False, "Clamp to [0, 1] after each colour change, and make them in random order.")
+    clamp = Key(
+        False,
+        "Apply the colour augmentations in random order, and clamp to [0, 1] after each, "
+        "as torchvision's ColorJitter does.",
+    )
     return dict(_keys(Config, "")) | augment | {f"augment.{CLAMP}": clamp}
 
 

@@ -1,4 +1,4 @@
-"""Models by name. Each is built with the keywords outputs, image_size, dtype and rngs."""
+"""The model registry. Each model takes the keywords outputs, image_size, dtype and rngs."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,7 @@ MODELS: dict[str, Callable[..., nnx.Module]] = {
     "resnet50": ResNet50,
     "small_cnn": SmallCNN,
     "xception": Xception,
-    # With an output for each pixel:
+    # Segmentation models:
     "segnet": SegNet,
     "unet": UNet,
     "unet_resnet18": ResNet18UNet,

@@ -1,4 +1,4 @@
-"""BN-AlexNet, as in Sasank Chilamkurthy's PlantVillage tutorial."""
+"""AlexNet with BatchNorm, as in Sasank Chilamkurthy's PlantVillage tutorial."""
 
 from typing import NamedTuple
 
@@ -11,42 +11,42 @@ from plantjax.models import layers
 from plantjax.models.staged import Grid, Staged
 
 
-class Shape(NamedTuple):
+class StageSpec(NamedTuple):
     filters: int
     kernel: int
     stride: int
     pad: int
     pool: bool
 
-    def side_after(self, side: int) -> int:
+    def output_side(self, side: int) -> int:
         side = (side + 2 * self.pad - self.kernel) // self.stride + 1
         return (side - 3) // 2 + 1 if self.pool else side
 
 
 STAGES = (
-    Shape(64, kernel=11, stride=4, pad=2, pool=True),
-    Shape(192, kernel=5, stride=1, pad=2, pool=True),
-    Shape(384, kernel=3, stride=1, pad=1, pool=False),
-    Shape(256, kernel=3, stride=1, pad=1, pool=False),
-    Shape(256, kernel=3, stride=1, pad=1, pool=True),
+    StageSpec(64, kernel=11, stride=4, pad=2, pool=True),
+    StageSpec(192, kernel=5, stride=1, pad=2, pool=True),
+    StageSpec(384, kernel=3, stride=1, pad=1, pool=False),
+    StageSpec(256, kernel=3, stride=1, pad=1, pool=False),
+    StageSpec(256, kernel=3, stride=1, pad=1, pool=True),
 )
 
 
 class Stage(nnx.Module):
-    def __init__(self, inputs: int, shape: Shape, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.pool = shape.pool
+    def __init__(self, inputs: int, spec: StageSpec, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.pool = spec.pool
         self.conv = layers.Conv(
             inputs,
-            shape.filters,
-            shape.kernel,
-            stride=shape.stride,
-            pad=shape.pad,
+            spec.filters,
+            spec.kernel,
+            stride=spec.stride,
+            pad=spec.pad,
             bias=True,
             init=layers.TORCH_DEFAULT,
             dtype=dtype,
             rngs=rngs,
         )
-        self.norm = layers.BatchNorm(shape.filters, rngs=rngs)
+        self.norm = layers.BatchNorm(spec.filters, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = self.conv(x)
@@ -63,9 +63,9 @@ class AlexNet(Staged):
     ) -> None:
         self.stages = nnx.List[Stage]()
         side = image_size
-        for shape in STAGES:
-            self.stages.append(Stage(channels, shape, dtype, rngs))
-            channels, side = shape.filters, shape.side_after(side)
+        for spec in STAGES:
+            self.stages.append(Stage(channels, spec, dtype, rngs))
+            channels, side = spec.filters, spec.output_side(side)
         if side < 1:
             raise UserError(
                 f"data.image_size={image_size} is too small for alexnet; use 63 or more."

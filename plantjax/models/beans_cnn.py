@@ -1,4 +1,4 @@
-"""The net of a TensorFlow tutorial on bean leaves, with Keras's padding and initialisation."""
+"""The CNN of a TensorFlow tutorial on bean leaves, with Keras's padding and initialisation."""
 
 import math
 
@@ -30,9 +30,9 @@ class Stage(nnx.Module):
         self.dropout = nnx.Dropout(0.25, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        if x.shape[1] % 2:  # "Same" padding gives an odd side one more pixel at its end.
+        if x.shape[1] % 2:  # Keras's "same" padding adds one more pixel after an odd side.
             x = jnp.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)])
-        # ReLU commutes with the pool, after which it has a sixteenth of the work.
+        # ReLU commutes with max-pooling, and is 16 times cheaper after it.
         return self.dropout(nnx.relu(self.conv(x, pool=4)))
 
 

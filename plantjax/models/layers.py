@@ -9,17 +9,20 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import kernels
-from plantjax.models.kernels.windows import unfolded
+from plantjax.models.kernels.windows import depth_to_space
 
 HE_FAN_OUT = nnx.initializers.variance_scaling(2, "fan_out", "normal")
 TORCH_DEFAULT = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 GLOROT = nnx.initializers.glorot_uniform()
 EPSILON = 1e-5
-MOMENTS = 3
+MOMENTS = 3  # Statistics per channel that `moments` returns.
 
 
 class Conv(nnx.Module):
-    """Padded equally on all sides, by default with half the kernel. "SAME" is not, at stride 2."""
+    """A convolution with symmetric padding, by default of half the kernel, as in PyTorch.
+
+    Flax's "SAME" padding is asymmetric at stride 2, so it would not match pretrained weights.
+    """
 
     def __init__(
         self,
@@ -39,20 +42,20 @@ class Conv(nnx.Module):
         self.stride, self.pad, self.dtype = stride, kernel // 2 if pad is None else pad, dtype
 
     def __call__(self, x: jax.Array, *, pool: int = 1) -> jax.Array:
-        """With `pool`, also a max-pool of that window and stride."""
-        chosen = kernels.in_use()
+        """Convolves, and then max-pools with a window and stride of `pool`."""
+        ops = kernels.in_use()
         arguments = x.astype(self.dtype), self.kernel[...].astype(self.dtype), self.stride, self.pad
         if pool == 1:
-            x = chosen.convolve(*arguments)
-        elif chosen.convolve_and_pool:
-            x = chosen.convolve_and_pool(*arguments, pool)
+            x = ops.convolve(*arguments)
+        elif ops.convolve_and_pool:
+            x = ops.convolve_and_pool(*arguments, pool)
         else:
-            x = max_pool(chosen.convolve(*arguments), pool, stride=pool)
+            x = max_pool(ops.convolve(*arguments), pool, stride=pool)
         return x if self.bias is None else x + self.bias[None, None, None].astype(self.dtype)
 
 
 class Depthwise(nnx.Module):
-    """A filter for each channel, at stride 1, that keeps the side."""
+    """A depthwise convolution at stride 1, padded to keep the height and width."""
 
     def __init__(self, channels: int, kernel: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.kernel = nnx.Param(HE_FAN_OUT(rngs.params(), (kernel, kernel, 1, channels)))
@@ -67,38 +70,37 @@ def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx
 
 
 def head(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear:
-    """An output layer, in float32 whatever the rest of the model computes in."""
+    """Returns a linear output layer, which computes in float32 even under mixed precision."""
     return dense(inputs, outputs, dtype=jnp.float32, rngs=rngs)
 
 
 class BatchNorm(nnx.BatchNorm):
-    """Normalises in float32, and hands on the precision that it was given."""
+    """BatchNorm that computes in float32 and returns the dtype of its input."""
 
     scale: nnx.Param[jax.Array]
     bias: nnx.Param[jax.Array]
 
     def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
-        # Flax's momentum of 0.99 leaves the statistics far behind the weights in a short run.
+        # With Flax's momentum of 0.99, the running statistics lag far behind in a short run.
         super().__init__(channels, momentum=0.9, epsilon=EPSILON, dtype=jnp.float32, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
-        wide, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
+        x32, axes = x.astype(jnp.float32), tuple(range(x.ndim - 1))
         mean, var = self.mean[...], self.var[...]
         if not self.use_running_average:
-            mean = wide.mean(axes)
-            var = jnp.maximum(jnp.square(wide).mean(axes) - jnp.square(mean), 0)
-            for stored, seen in ((self.mean, mean), (self.var, var)):
-                stored[...] += (1 - self.momentum) * (jax.lax.stop_gradient(seen) - stored[...])
-        # One product and one sum for each pixel. Flax centres first, and keeps that copy.
+            mean = x32.mean(axes)
+            var = jnp.maximum(jnp.square(x32).mean(axes) - jnp.square(mean), 0)
+            for running, batch in ((self.mean, mean), (self.var, var)):
+                running[...] += (1 - self.momentum) * (jax.lax.stop_gradient(batch) - running[...])
+        # Fold everything into one multiply-add. Flax subtracts the mean first, and keeps that copy.
         factor = self.scale[...] * jax.lax.rsqrt(var + self.epsilon)
         offset = self.bias[...] - mean * factor
-        return (wide * jnp.expand_dims(factor, axes) + jnp.expand_dims(offset, axes)).astype(
-            x.dtype
-        )
+        y = x32 * jnp.expand_dims(factor, axes) + jnp.expand_dims(offset, axes)
+        return y.astype(x.dtype)
 
 
 class ConvNorm(nnx.Module):
-    """A convolution, BatchNorm, and a ReLU if asked for."""
+    """A convolution, BatchNorm and an optional ReLU."""
 
     def __init__(
         self,
@@ -124,26 +126,26 @@ class ConvNorm(nnx.Module):
 def conv_stack(
     widths: Sequence[int], kernel: int, dtype: DTypeLike, rngs: nnx.Rngs
 ) -> nnx.Sequential:
-    """Convolution, BatchNorm and ReLU from each of `widths` to the next."""
+    """Returns a Conv-BatchNorm-ReLU layer for each consecutive pair of `widths`."""
     pairs = itertools.pairwise(widths)
     return nnx.Sequential(*(ConvNorm(*pair, kernel, 1, dtype, rngs, relu=True) for pair in pairs))
 
 
 class Doubling(Conv):
-    """A 2x2 transposed convolution at stride 2: each pixel becomes four."""
+    """2x upsampling by a 2x2 transposed convolution, computed as 1x1 conv and pixel shuffle."""
 
     def __init__(self, inputs: int, filters: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         init = nnx.initializers.variance_scaling(1, "fan_in", "uniform")
-        super().__init__(inputs, 4 * filters, 1, init=_four_times(init), dtype=dtype, rngs=rngs)
+        super().__init__(inputs, 4 * filters, 1, init=_icnr(init), dtype=dtype, rngs=rngs)
         self.offset = nnx.Param(jnp.zeros(filters))
 
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
         x = super().__call__(x) + jnp.tile(self.offset[...], 4)[None, None, None].astype(self.dtype)
-        return unfolded(x, 2)
+        return depth_to_space(x, 2)
 
 
-def _four_times(init: nnx.Initializer) -> nnx.Initializer:
-    """The same for each of the four pixels, so that training does not start from a chequerboard."""
+def _icnr(init: nnx.Initializer) -> nnx.Initializer:
+    """ICNR initialisation: the four sub-pixels start equal, to avoid checkerboard artefacts."""
     return lambda key, shape, *_: jnp.tile(init(key, (*shape[:-1], shape[-1] // 4)), 4)
 
 
@@ -152,12 +154,12 @@ def max_pool(x: jax.Array, window: int, *, stride: int, pad: int = 0) -> jax.Arr
 
 
 def global_mean(x: jax.Array) -> jax.Array:
-    """[B, H, W, C] -> float32 [B, C]."""
+    """Global average pooling: [B, H, W, C] -> float32 [B, C]."""
     return x.mean(axis=(1, 2), dtype=jnp.float32)
 
 
 def moments(x: jax.Array) -> jax.Array:
-    """Mean, standard deviation and maximum, by channel: [B, H, W, C] -> float32 [B, 3 C]."""
+    """Each channel's mean, standard deviation and maximum: [B, H, W, C] -> float32 [B, 3 * C]."""
     x = x.astype(jnp.float32).reshape(x.shape[0], -1, x.shape[-1])
     mean = x.mean(axis=1)
     variance = jnp.maximum(jnp.square(x).mean(axis=1) - jnp.square(mean), 0)

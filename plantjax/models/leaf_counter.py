@@ -1,4 +1,4 @@
-"""The counter of Aich and Stavness (2017), padded, so that any image size works."""
+"""The leaf counter of Aich and Stavness (2017), with padding so that any image size works."""
 
 import jax
 from flax import nnx
@@ -8,7 +8,7 @@ from plantjax.core.errors import UserError
 from plantjax.models import layers
 from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
-# Convolutions, their kernel, and times the width. All but the last stage end in a pool.
+# (convolutions, kernel size, width multiplier). All but the last stage end in a max-pool.
 STAGES = ((2, 9, 1), (2, 9, 2), (2, 5, 4), (3, 5, 8), (4, 5, 16))
 
 

@@ -1,4 +1,4 @@
-"""A small net for training from scratch: patches, then a few short stages."""
+"""A small CNN for training from scratch: a patchify stem and a few residual stages."""
 
 import math
 
@@ -14,7 +14,7 @@ _PATCH = 4
 
 
 class Stage(nnx.Module):
-    """Halves the side before it widens, which takes a quarter of the work."""
+    """Pools before it widens the channels, so that the convolution costs a quarter as much."""
 
     def __init__(self, inputs: int, filters: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.widen = layers.ConvNorm(inputs, filters, 3, 1, dtype, rngs, relu=True)
@@ -39,7 +39,10 @@ class LeafNet(Staged):
         depth: int = 4,
     ) -> None:
         if not 2 <= depth <= math.log2(image_size):
-            raise UserError(f"leafnet cannot halve {image_size} px model.depth={depth} times.")
+            raise UserError(
+                "leafnet needs a model.depth of 2 or more, and a data.image_size of at least "
+                f"2**depth. They are {depth} and {image_size}."
+            )
         self.grid = Grid(first=2**depth / 2, spacing=2**depth)
         widths = [width * 2**stage for stage in range(depth - 1)]
         stem = nnx.Sequential(

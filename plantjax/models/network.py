@@ -1,4 +1,7 @@
-"""An NNX model as pure functions of named arrays, split once so that no step walks the module."""
+"""Wraps an NNX model as pure functions of named arrays.
+
+The model is split once, so that no training step has to traverse its modules.
+"""
 
 import copy
 import functools
@@ -19,7 +22,7 @@ from plantjax.models.kernels import XLA_KERNELS, Kernels
 from plantjax.models.staged import Features, Staged
 
 FREEZES = ("none", "1", "2", "3", "4", "backbone")
-_UNSET = {
+_UNSUPPORTED_OPTION = {
     "head": "has a head of its own. Set model.pooling=mean, model.hidden='' and model.dropout=0",
     "channels": "takes only RGB. Set model.segmenter=''",
     "width": "has a fixed width. Set model.width=0",
@@ -29,12 +32,13 @@ _UNSET = {
 
 class Weights(NamedTuple):
     params: dict[str, jax.Array]
-    statistics: dict[str, jax.Array]  # State that gradients do not train: BatchNorm's.
+    statistics: dict[str, jax.Array]  # State that gradients do not train, such as BatchNorm's.
 
     def by_name(self) -> dict[str, jax.Array]:
         return self.params | self.statistics
 
     def replaced(self, arrays: Mapping[str, Any]) -> "Weights":
+        """Returns a copy that takes each array from `arrays`, if that has one of its name."""
         return Weights(*({name: arrays.get(name, old) for name, old in p.items()} for p in self))
 
 
@@ -51,7 +55,7 @@ class Network:
         keep_statistics: bool = False,
         **options: Any,
     ) -> None:
-        """`options` go to the model: any of head, channels, width and depth that it takes."""
+        """`options` are passed on to the model, and may be head, channels, width and depth."""
         _check_options(name, options)
         self.kernels, self.options = kernels, options
         self._input_shape = 1, image_size, image_size, options.get("channels", 3)
@@ -63,7 +67,8 @@ class Network:
             **options,
         )
         model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
-        self.has_top = type(model).__call__ is Staged.__call__  # All goes through the features.
+        # Whether the model is `top(features(x))`, as feature caching and Grad-CAM require.
+        self.has_top = type(model).__call__ is Staged.__call__
         self._last_grid = model.grid if self.has_top else None
         # Where the cells of `grad_cam` are centred. None spreads them evenly.
         self.grid = None if self.has_top and model.pools_every_stage else self._last_grid
@@ -72,67 +77,70 @@ class Network:
 
         frozen = _frozen_stages(name, model, freeze)
         self.is_backbone_frozen = self.has_top and frozen == model.backbone()
-        prefixes = tuple(f"{_name(at)}." for at, part in nnx.iter_modules(model) if part in frozen)
+        modules = nnx.iter_modules(model)
+        prefixes = tuple(f"{_name(path)}." for path, module in modules if module in frozen)
         self.frozen = {name for name in self.shapes.by_name() if name.startswith(prefixes)}
         model.train()
         if keep_statistics:
             model.set_attributes(use_running_average=True, raise_if_not_found=False)
         for stage in frozen:
-            stage.eval()  # BatchNorm then uses its stored statistics, and keeps them.
+            stage.eval()  # BatchNorm then uses its running statistics without updating them.
         self._training_graph, state = nnx.split(model)
         model.eval()
         self._inference_graph = nnx.graphdef(model)
         self._variables = list(nnx.to_flat_state(state))
 
     def top(self) -> Self:
-        """The same network, taking the backbone's features in place of images."""
+        """Returns a copy of the network that takes backbone features instead of images."""
         top = copy.copy(self)
         top._takes_features = True
         return top
 
-    def with_kernels(self, chosen: Kernels) -> Self:
+    def with_kernels(self, kernels: Kernels) -> Self:
         network = copy.copy(self)
-        network.kernels = chosen
+        network.kernels = kernels
         return network
 
     def init(self, key: jax.Array) -> Weights:
         return _weights(self._build(key))
 
     def trained(self, weights: Weights) -> dict[str, jax.Array]:
-        """The parameters that are not frozen."""
+        """Returns the trainable parameters: those that are not frozen."""
         return {name: param for name, param in weights.params.items() if name not in self.frozen}
 
     def train(self, weights: Weights, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Weights]:
-        """Outputs for inputs [B, S, S, 3], and the weights with their statistics updated."""
+        """Runs inputs [B, S, S, 3] in training mode. Also returns the updated statistics."""
         model = self._merge(self._training_graph, weights, key)
         return self._call(model, x), _weights(model)
 
     def infer(self, weights: Weights, x: jax.Array) -> jax.Array:
-        """Outputs for inputs [B, S, S, 3], with stored statistics and no dropout."""
+        """Runs inputs [B, S, S, 3] in evaluation mode: running statistics and no dropout."""
         return self._call(self._merge(self._inference_graph, weights, jax.random.key(0)), x)
 
     def features(self, weights: Weights, x: jax.Array) -> Features:
-        """What the backbone makes of inputs [B, S, S, 3], in inference."""
+        """Returns the backbone's features for inputs [B, S, S, 3], in evaluation mode."""
         with kernels.using(self.kernels):
             return self._merge(self._inference_graph, weights, jax.random.key(0)).features(x)
 
     def pooled_features(self, weights: Weights, x: jax.Array) -> jax.Array:
-        """As little of the features as gives the same outputs: float32 [B, ...]."""
+        """Returns the features after any pooling by the head, for caching: float32 [B, ...]."""
         model = self._merge(self._inference_graph, weights, jax.random.key(0))
         return model.pooled_features(self.features(weights, x)).astype(jnp.float32)
 
-    def grad_cam(self, weights: Weights, features: Features, evidence: jax.Array) -> jax.Array:
-        """Each cell's share in a sum of outputs that `evidence` [B, K] weights: [B, h, w].
+    def grad_cam(
+        self, weights: Weights, features: Features, output_weights: jax.Array
+    ) -> jax.Array:
+        """Returns Grad-CAM maps [B, h, w] for the outputs summed with `output_weights` [B, K].
 
-        Under a pooled linear head this is the class activation map itself (Selvaraju et al. 2017).
+        With average pooling and a linear head, this equals CAM (Selvaraju et al. 2017).
         """
-        _, pull_back = jax.vjp(functools.partial(self.top().infer, weights), features)
-        (gradient,) = pull_back(evidence)
+        _, vjp = jax.vjp(functools.partial(self.top().infer, weights), features)
+        (gradient,) = vjp(output_weights)
         if not isinstance(features, list):
             return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
-        # A spread or a maximum has its own gradient in each cell, which a mean would blur.
-        shares = [jnp.sum(x * own, axis=3) for x, own in zip(features, gradient, strict=True)]
-        cells = stage_maps.summed(shares, self._input_shape[1], self._last_grid)
+        # The gradients of std and max pooling vary by cell, so they are not averaged here.
+        maps = [jnp.sum(x * grad, axis=3) for x, grad in zip(features, gradient, strict=True)]
+        cells = stage_maps.summed(maps, self._input_shape[1], self._last_grid)
         return cells - jnp.median(cells, axis=(1, 2), keepdims=True)
 
     def parameter_count(self) -> int:
@@ -142,13 +150,13 @@ class Network:
         return sum(param.size for param in self.trained(self.shapes).values())
 
     def example(self) -> jax.ShapeDtypeStruct:
-        """The inputs of one image."""
+        """Returns the shape and dtype of an input batch of one image."""
         return jax.ShapeDtypeStruct(self._input_shape, jnp.float32)
 
     def training_flops(self) -> int:
-        """Per image, with direct convolutions, counting the backward pass as two forward passes."""
+        """Estimates FLOPs per image, counting the backward pass as two forward passes."""
         forward = self.with_kernels(XLA_KERNELS).infer
-        return 3 * _product_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
+        return 3 * _matmul_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
 
     def _call(self, model: Any, x: jax.Array) -> jax.Array:
         with kernels.using(self.kernels):
@@ -158,7 +166,7 @@ class Network:
         arrays = weights.by_name()
         state = {}
         for i, (path, variable) in enumerate(self._variables):
-            # Random streams start afresh from `key`: randomness is derived, never carried.
+            # RNG streams restart from `key`, so checkpoints need no random state.
             if isinstance(variable, nnx.RngKey):
                 value = jax.random.fold_in(key, i)
             elif isinstance(variable, nnx.RngCount):
@@ -170,17 +178,17 @@ class Network:
 
 
 def _check_options(name: str, options: Mapping[str, Any]) -> None:
-    build: Any = getattr(MODELS[name], "func", MODELS[name])  # Within any partial.
-    takes = inspect.signature(build.__init__ if inspect.isclass(build) else build).parameters
-    for option in options.keys() - takes:
-        raise UserError(f"{name} {_UNSET[option]}.")
+    build: Any = getattr(MODELS[name], "func", MODELS[name])  # Unwraps a functools.partial.
+    accepted = inspect.signature(build.__init__ if inspect.isclass(build) else build).parameters
+    for option in options.keys() - accepted:
+        raise UserError(f"{name} {_UNSUPPORTED_OPTION[option]}.")
 
 
 def _frozen_stages(name: str, model: Any, freeze: str) -> list[nnx.Module]:
     if freeze == "none":
         return []
     if not isinstance(model, Staged):
-        raise UserError(f"model.freeze needs stages. Derive {name} from models.staged.Staged.")
+        raise UserError(f"To use model.freeze, derive {name} from plantjax.models.staged.Staged.")
     stages = model.backbone()
     if freeze == "backbone":
         return stages
@@ -203,10 +211,10 @@ def _weights(model: nnx.Module) -> Weights:
     )
 
 
-def _product_flops(program: Any) -> int:
-    """Operations in a jaxpr's convolutions and matrix products."""
-    flops = sum(map(_product_flops, jax.extend.core.subjaxprs(program)))
-    for equation in program.eqns:
+def _matmul_flops(jaxpr: Any) -> int:
+    """Counts the FLOPs of a jaxpr's convolutions and matrix multiplications."""
+    flops = sum(map(_matmul_flops, jax.extend.core.subjaxprs(jaxpr)))
+    for equation in jaxpr.eqns:
         if equation.primitive.name == "conv_general_dilated":
             kernel = equation.invars[1].aval.shape
             terms = math.prod(kernel) // kernel[equation.params["dimension_numbers"].rhs_spec[0]]

@@ -1,4 +1,4 @@
-"""ResNet (He et al. 2016), with a bottleneck's stride on its 3x3 convolution."""
+"""ResNet (He et al. 2016), v1.5: a bottleneck's stride is on its 3x3 convolution."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from plantjax.core.errors import UserError
 from plantjax.models import layers, timm
 from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
-# A block's convolutions as (filters, kernel, stride), from its stage's width and its stride.
-Design = Callable[[int, int], list[tuple[int, int, int]]]
+# Maps a block's width and stride to its convolutions, each as (filters, kernel, stride).
+BlockSpec = Callable[[int, int], list[tuple[int, int, int]]]
 
 
 def basic(width: int, stride: int) -> list[tuple[int, int, int]]:
@@ -26,16 +26,22 @@ def bottleneck(width: int, stride: int) -> list[tuple[int, int, int]]:
 
 class Block(nnx.Module):
     def __init__(
-        self, inputs: int, design: Design, width: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
+        self,
+        inputs: int,
+        block_spec: BlockSpec,
+        width: int,
+        stride: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
     ) -> None:
         self.branch = nnx.List[layers.ConvNorm]()
         self.channels = inputs
-        for filters, kernel, step in design(width, stride):
+        for filters, kernel, step in block_spec(width, stride):
             self.branch.append(layers.ConvNorm(self.channels, filters, kernel, step, dtype, rngs))
             self.channels = filters
-        reshapes = stride > 1 or inputs != self.channels
+        projects = stride > 1 or inputs != self.channels
         self.shortcut = (
-            layers.ConvNorm(inputs, self.channels, 1, stride, dtype, rngs) if reshapes else None
+            layers.ConvNorm(inputs, self.channels, 1, stride, dtype, rngs) if projects else None
         )
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -57,8 +63,8 @@ class Stem(layers.ConvNorm):
 
 
 class ResNet(Staged):
-    design: ClassVar[Design]
-    blocks: ClassVar[Sequence[int]]  # In each stage.
+    block_spec: ClassVar[BlockSpec]
+    blocks: ClassVar[Sequence[int]]  # The number of blocks in each stage.
 
     def __init__(
         self,
@@ -71,7 +77,7 @@ class ResNet(Staged):
         channels: int = 3,
         depth: int = 5,
     ) -> None:
-        # Its padding centres cell 0 on the corner, but trained weights look a quarter cell further.
+        # Padding centres cell 0 on the corner, but trained weights respond a quarter cell inwards.
         self.grid = Grid(first=2**depth / 4, spacing=2**depth)
         self.stem, self.stages, widths = self.encoder(depth, channels, dtype, rngs)
         side = math.ceil(image_size / 2**depth)
@@ -81,16 +87,17 @@ class ResNet(Staged):
     def encoder(
         cls, depth: int, channels: int, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> tuple[Stem, nnx.List[nnx.Sequential], list[int]]:
-        """The stem and the stages that halve the image `depth` times, and their output channels."""
+        """Returns the stem, the stages up to a stride of 2**depth, and each one's channel count."""
         if not 2 <= depth <= 5:
-            raise UserError(f"A ResNet halves the image 2 to 5 times, not model.depth={depth}.")
+            raise UserError(f"model.depth={depth} is out of range for a ResNet; use 2 to 5.")
         stem = Stem(channels, 64, 7, 2, dtype, rngs, relu=True)
         stages, widths = nnx.List[nnx.Sequential](), [64]
         for stage, count in enumerate(cls.blocks[: depth - 1]):
             width = 64 * 2**stage
-            first = Block(widths[-1], cls.design, width, 2 if stage else 1, dtype, rngs)
+            first = Block(widths[-1], cls.block_spec, width, 2 if stage else 1, dtype, rngs)
             rest = (
-                Block(first.channels, cls.design, width, 1, dtype, rngs) for _ in range(1, count)
+                Block(first.channels, cls.block_spec, width, 1, dtype, rngs)
+                for _ in range(1, count)
             )
             stages.append(nnx.Sequential(first, *rest))
             widths.append(first.channels)
@@ -104,25 +111,25 @@ def from_timm(tensors: timm.Arrays) -> timm.Arrays:
     modules = {"conv1": "stem.conv", "bn1": "stem.norm", "fc": "head"}
     for stage in range(4):
         for block in range(6):
-            theirs, ours = f"layer{stage + 1}.{block}", f"stages.{stage}.layers.{block}"
-            modules[f"{theirs}.downsample.0"] = f"{ours}.shortcut.conv"
-            modules[f"{theirs}.downsample.1"] = f"{ours}.shortcut.norm"
+            source, target = f"layer{stage + 1}.{block}", f"stages.{stage}.layers.{block}"
+            modules[f"{source}.downsample.0"] = f"{target}.shortcut.conv"
+            modules[f"{source}.downsample.1"] = f"{target}.shortcut.norm"
             for i in range(3):
-                modules[f"{theirs}.conv{i + 1}"] = f"{ours}.branch.{i}.conv"
-                modules[f"{theirs}.bn{i + 1}"] = f"{ours}.branch.{i}.norm"
+                modules[f"{source}.conv{i + 1}"] = f"{target}.branch.{i}.conv"
+                modules[f"{source}.bn{i + 1}"] = f"{target}.branch.{i}.norm"
     return timm.from_torch(tensors, modules)
 
 
 class ResNet18(ResNet):
-    design, blocks = basic, (2, 2, 2, 2)
+    block_spec, blocks = basic, (2, 2, 2, 2)
     timm_weights = timm.TimmWeights("resnet18", "a1_in1k", from_timm)
 
 
 class ResNet34(ResNet):
-    design, blocks = basic, (3, 4, 6, 3)
+    block_spec, blocks = basic, (3, 4, 6, 3)
     timm_weights = timm.TimmWeights("resnet34", "tv_in1k", from_timm)
 
 
 class ResNet50(ResNet):
-    design, blocks = bottleneck, (3, 4, 6, 3)
+    block_spec, blocks = bottleneck, (3, 4, 6, 3)
     timm_weights = timm.TimmWeights("resnet50", "a1_in1k", from_timm)

@@ -1,4 +1,4 @@
-"""SegNet (Badrinarayanan et al. 2017): VGG-16's convolutions, mirrored, with index unpooling."""
+"""SegNet (Badrinarayanan et al. 2017): a VGG-16 encoder and a mirrored, unpooling decoder."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from plantjax.models import layers
 from plantjax.models.kernels import unpooling
 from plantjax.models.staged import Staged, require_multiple
 
-GROUPS = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # Times the width, and how many convolutions.
+STAGES = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # (width multiplier, convolutions)
 
 
 class SegNet(Staged):
@@ -22,13 +22,13 @@ class SegNet(Staged):
         rngs: nnx.Rngs,
         width: int = 64,
     ) -> None:
-        require_multiple(image_size, 2 ** len(GROUPS))
+        require_multiple(image_size, 2 ** len(STAGES))
         self.stages, self.decoder = nnx.List[nnx.Sequential](), nnx.List[nnx.Sequential]()
         inputs = 3
-        for factor, count in GROUPS:
+        for factor, count in STAGES:
             widths = [factor * width] * count
             self.stages.append(layers.conv_stack([inputs, *widths], 3, dtype, rngs))
-            # The first group's mirror ends in the head.
+            # The head stands in for the last convolution of the outermost decoder stage.
             mirrored = [*widths, inputs] if len(self.decoder) else widths
             self.decoder.append(layers.conv_stack(mirrored, 3, dtype, rngs))
             inputs = factor * width
@@ -38,10 +38,10 @@ class SegNet(Staged):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         """[B, S, S, 3] -> float32 [B, S, S, outputs]."""
-        winners = []
+        indices = []
         for stage in self.stages:
-            x, won = unpooling.pool(stage(x))
-            winners.append(won)
+            x, argmax = unpooling.pool(stage(x))
+            indices.append(argmax)
         for stage in reversed(self.decoder):
-            x = stage(unpooling.unpool(x, winners.pop()))
+            x = stage(unpooling.unpool(x, indices.pop()))
         return self.head(x)

@@ -1,4 +1,4 @@
-"""A model as a backbone in stages and a head: what freezing and activation maps need to know."""
+"""Models made of backbone stages and a head. Freezing and Grad-CAM rely on this structure."""
 
 import dataclasses
 import itertools
@@ -15,38 +15,38 @@ from plantjax.models import layers
 
 POOLINGS = ("mean", "flatten", "moments")
 
-Features = Any  # The last stage's map [B, h, w, C], or for "moments" a list of every stage's.
+Features = Any  # The last feature map [B, h, w, C], or with "moments" a list of one per stage.
 
 
 class Grid(NamedTuple):
-    """Where the backbone's last cells are centred, in pixels from the input's edge."""
+    """Where a feature map's cells are centred in the input: offset and stride, in pixels."""
 
     first: float
     spacing: float
 
 
 class Staged(nnx.Module):
-    """A model that needs more than the last features, such as a U-Net, overrides `__call__`."""
+    """A backbone and a head. A model with skip connections, like U-Net, overrides `__call__`."""
 
     grid: Grid | None = None  # None spreads the cells evenly.
     stages: nnx.List[Any]
     head: Any
 
     def backbone(self) -> list[Any]:
-        """Modules that lead, one after another, from [B, S, S, 3] to features [B, h, w, C]."""
+        """Returns the stages in order. Together they map [B, S, S, 3] to [B, h, w, C]."""
         return list(self.stages)
 
     def features(self, x: jax.Array) -> Features:
-        """What the head takes, from images [B, S, S, 3]."""
+        """Runs the backbone on images [B, S, S, 3], and returns the head's input."""
         maps = list(itertools.accumulate(self.backbone(), lambda x, stage: stage(x), initial=x))
         return maps[1:] if self.pools_every_stage else maps[-1]
 
     def pooled_features(self, features: Features) -> jax.Array:
-        """As little of the features as gives the same outputs."""
+        """Applies a standard head's pooling. `top` gives the same outputs for the result."""
         return self.head.pooled(features) if self._own_head else features
 
     def top(self, features: Features) -> jax.Array:
-        """float32 [B, outputs]."""
+        """Runs everything after the backbone, and returns float32 [B, outputs]."""
         return self.head(features)
 
     @property
@@ -72,36 +72,38 @@ LINEAR = HeadConfig()
 
 
 class Head(nnx.Linear):
-    """The output layer, in float32, with the pooling, hidden layers and dropout before it."""
+    """Pooling, optional hidden layers, dropout and a float32 output layer."""
 
     def __init__(
         self,
-        design: HeadConfig,
+        config: HeadConfig,
         side: int,
-        channels: int | Sequence[int],  # After the last stage, or after each.
+        channels: int | Sequence[int],  # Of the last stage, or of every stage.
         outputs: int,
         *,
         init: nnx.Initializer = layers.TORCH_DEFAULT,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
     ) -> None:
-        self.pooling, self.hidden = design.pooling, nnx.List[nnx.Linear]()
+        self.pooling, self.hidden = config.pooling, nnx.List[nnx.Linear]()
         width = channels if isinstance(channels, int) else channels[-1]
         if self.pooling == "moments":
             if isinstance(channels, int):
-                raise UserError("model.pooling=moments is for ResNets, leafnet and small_cnn.")
+                raise UserError(
+                    "model.pooling=moments works only with ResNets, leafnet and small_cnn."
+                )
             width = layers.MOMENTS * sum(channels)
             self.norm = layers.BatchNorm(width, rngs=rngs)  # The stages differ widely in scale.
         elif self.pooling == "flatten":
             width *= side * side
-        for units in design.hidden:
+        for units in config.hidden:
             self.hidden.append(nnx.Linear(width, units, kernel_init=init, dtype=dtype, rngs=rngs))
             width = units
-        self.dropout = nnx.Dropout(design.dropout, rngs=rngs)
+        self.dropout = nnx.Dropout(config.dropout, rngs=rngs)
         super().__init__(width, outputs, kernel_init=init, dtype=jnp.float32, rngs=rngs)
 
     def pooled(self, x: Features) -> jax.Array:
-        """[B, D]. What is pooled already stays as it is."""
+        """Pools features to [B, D]. Features that are already pooled pass through unchanged."""
         if self.pooling == "moments" and isinstance(x, list):
             return jnp.concatenate(list(map(layers.moments, x)), axis=1)
         if self.pooling == "mean" and x.ndim > 2:
@@ -109,7 +111,7 @@ class Head(nnx.Linear):
         return x.reshape(x.shape[0], -1)
 
     def __call__(self, x: Features) -> jax.Array:  # type: ignore[override]
-        """float32 [B, outputs]."""
+        """Maps features, pooled or not, to float32 [B, outputs]."""
         x = self.norm(self.pooled(x)) if self.pooling == "moments" else self.pooled(x)
         for layer in self.hidden:
             x = nnx.relu(layer(x))
@@ -117,9 +119,10 @@ class Head(nnx.Linear):
 
 
 def require_multiple(image_size: int, factor: int) -> None:
-    """For a model that halves the image and must double it back to the same side."""
-    if rest := image_size % factor:
-        nearest = (size for size in (image_size - rest, image_size - rest + factor) if size)
+    """Checks that an encoder-decoder can downsample by `factor` and restore the same size."""
+    if remainder := image_size % factor:
+        lower = image_size - remainder
+        nearest = (size for size in (lower, lower + factor) if size)
         raise UserError(
             f"This model needs data.image_size to be a multiple of {factor}; "
             f"use {' or '.join(map(str, nearest))}."

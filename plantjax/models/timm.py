@@ -1,4 +1,4 @@
-"""How a backbone says which of timm's weights it can load."""
+"""Describes the timm weights that a backbone can load, and converts them from PyTorch."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -11,12 +11,12 @@ _STATISTICS = {"running_mean": "mean", "running_var": "var"}
 
 @dataclasses.dataclass(frozen=True)
 class TimmWeights:
-    """A model class that has one of these as `timm_weights` can start from timm's files."""
+    """A model class sets its `timm_weights` to one of these to load timm's checkpoints."""
 
     architecture: str
-    tag: str  # Of the weights that model.pretrained=imagenet stands for.
+    tag: str  # The timm tag that model.pretrained=imagenet selects.
     convert: Callable[[Arrays], Arrays]  # From timm's names and layouts to the model's.
-    normalisation: str = "imagenet"  # For a file that comes without its config.json.
+    normalisation: str = "imagenet"  # Used if the weights come without a config.json.
 
     @property
     def hub_name(self) -> str:
@@ -24,7 +24,7 @@ class TimmWeights:
 
 
 def from_torch(tensors: Arrays, modules: Mapping[str, str]) -> Arrays:
-    """Converts convolutions, dense layers and norms. `modules` has our name for each of timm's."""
+    """Converts conv, linear and BatchNorm weights. `modules` maps timm's module names to ours."""
     arrays = {}
     for name, tensor in tensors.items():
         module, _, leaf = name.rpartition(".")
@@ -32,6 +32,6 @@ def from_torch(tensors: Arrays, modules: Mapping[str, str]) -> Arrays:
             leaf = "scale" if tensor.ndim == 1 else "kernel"
             tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
         if leaf != "num_batches_tracked":
-            ours = f"{modules[module]}.{_STATISTICS.get(leaf, leaf)}" if module in modules else name
-            arrays[ours] = np.ascontiguousarray(tensor, np.float32)
+            key = f"{modules[module]}.{_STATISTICS.get(leaf, leaf)}" if module in modules else name
+            arrays[key] = np.ascontiguousarray(tensor, np.float32)
     return arrays

@@ -1,4 +1,4 @@
-"""U-Net (Ronneberger et al. 2015), padded and with BatchNorm: plain, or on a ResNet."""
+"""U-Net (Ronneberger et al. 2015) with padding and BatchNorm, plain or with a ResNet encoder."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -13,7 +13,7 @@ from plantjax.models.staged import Staged, require_multiple
 
 
 class Up(nnx.Module):
-    """Doubles the side, joins the encoder's features of that side, and convolves."""
+    """A decoder block: upsamples 2x, concatenates the skip connection, and convolves."""
 
     def __init__(
         self, inputs: int, skip: int, widths: Sequence[int], dtype: DTypeLike, rngs: nnx.Rngs
@@ -39,8 +39,8 @@ class UNet(Staged):
         require_multiple(image_size, 2**depth)
         widths = [width * 2**level for level in range(depth + 1)]
         self.stages = nnx.List(
-            layers.conv_stack([inputs, own, own], 3, dtype, rngs)
-            for inputs, own in zip([3, *widths], widths, strict=False)
+            layers.conv_stack([inputs, filters, filters], 3, dtype, rngs)
+            for inputs, filters in zip([3, *widths], widths, strict=False)
         )
         self.decoder = nnx.List(Up(2 * w, w, [w, w], dtype, rngs) for w in reversed(widths[:-1]))
         self.head = layers.head(width, outputs, rngs=rngs)
@@ -58,7 +58,7 @@ class UNet(Staged):
 
 
 class ResNetUNet(Staged):
-    """A light decoder. It stops at the stem's half side, and its head predicts 2x2 pixels."""
+    """A ResNet with a light decoder, which ends at half resolution. The head upsamples 2x."""
 
     resnet_type: ClassVar[type[resnet.ResNet]]
 

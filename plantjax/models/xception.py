@@ -13,7 +13,7 @@ from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
 
 
 class Separable(nnx.Module):
-    """A 3x3 filter for each channel, a 1x1 convolution across them, and BatchNorm."""
+    """A depthwise separable convolution, followed by BatchNorm."""
 
     def __init__(
         self, inputs: int, filters: int, dtype: DTypeLike, rngs: nnx.Rngs, *, relu: bool = False
@@ -26,7 +26,7 @@ class Separable(nnx.Module):
 
 
 class Block(nnx.Module):
-    """A block that changes the width also halves the side."""
+    """A residual block. If it changes the channel count, it also downsamples by 2."""
 
     def __init__(self, widths: Sequence[int], dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.branch = nnx.List(Separable(*pair, dtype, rngs) for pair in itertools.pairwise(widths))
@@ -47,23 +47,24 @@ class Block(nnx.Module):
 def from_timm(tensors: timm.Arrays) -> timm.Arrays:
     modules = {"fc": "head"}
 
-    def separable(conv: str, norm: str, ours: str) -> None:
-        modules[f"{conv}.conv1"] = f"{ours}.depthwise"
-        modules[f"{conv}.pointwise"] = f"{ours}.pointwise.conv"
-        modules[norm] = f"{ours}.pointwise.norm"
+    def separable(conv: str, norm: str, target: str) -> None:
+        modules[f"{conv}.conv1"] = f"{target}.depthwise"
+        modules[f"{conv}.pointwise"] = f"{target}.pointwise.conv"
+        modules[norm] = f"{target}.pointwise.norm"
 
     for i in range(2):
         modules[f"conv{i + 1}"] = f"stages.0.layers.{i}.conv"
         modules[f"bn{i + 1}"] = f"stages.0.layers.{i}.norm"
         separable(f"conv{i + 3}", f"bn{i + 3}", f"stages.4.layers.{i + 1}")
-    places = [(1, 0), (2, 0), *((3, i) for i in range(9)), (4, 0)]
-    for number, (stage, place) in enumerate(places, 1):
-        theirs, ours = f"block{number}", f"stages.{stage}.layers.{place}"
-        modules[f"{theirs}.skip"] = f"{ours}.shortcut.conv"
-        modules[f"{theirs}.skipbn"] = f"{ours}.shortcut.norm"
+    positions = [(1, 0), (2, 0), *((3, i) for i in range(9)), (4, 0)]
+    for number, (stage, position) in enumerate(positions, 1):
+        source, target = f"block{number}", f"stages.{stage}.layers.{position}"
+        modules[f"{source}.skip"] = f"{target}.shortcut.conv"
+        modules[f"{source}.skipbn"] = f"{target}.shortcut.norm"
         for i in range(3):
-            at = 3 * i + (number > 1)  # Their ReLUs are numbered too, and block 1 starts with none.
-            separable(f"{theirs}.rep.{at}", f"{theirs}.rep.{at + 1}", f"{ours}.branch.{i}")
+            # timm's indices count the ReLUs too, and only block 1 does not start with one.
+            at = 3 * i + (number > 1)
+            separable(f"{source}.rep.{at}", f"{source}.rep.{at + 1}", f"{target}.branch.{i}")
     return timm.from_torch(tensors, modules)
 
 

@@ -1,4 +1,4 @@
-"""The operations behind `layers`: XLA's own, or equal ones that run faster on a CPU."""
+"""The operations behind `layers`: XLA's own, or equivalent ones that run faster on a CPU."""
 
 import contextlib
 import contextvars
@@ -16,9 +16,9 @@ class Kernels:
     convolve: Callable[[jax.Array, jax.Array, int, int], jax.Array]
     depthwise: Callable[[jax.Array, jax.Array], jax.Array]
     max_pool: Callable[[jax.Array, int, int, int], jax.Array]
-    # A faster form of a convolution and then a pool whose windows do not overlap, if there is one.
+    # A fused convolution and non-overlapping max-pool, or None to run them separately.
     convolve_and_pool: Callable[[jax.Array, jax.Array, int, int, int], jax.Array] | None
-    compiler_options: Mapping[str, str | bool | int]  # For any program that uses them.
+    compiler_options: Mapping[str, str | bool | int]  # Needed by any jit that uses these kernels.
 
 
 XLA_KERNELS = Kernels(stock.convolve, stock.depthwise, stock.max_pool, None, {})
@@ -31,7 +31,7 @@ CPU_KERNELS = Kernels(
     {"xla_disable_hlo_passes": "cse_barrier_expander"},
 )
 
-KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS}  # By `Platform.kernels`.
+KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS}  # Keyed by `Platform.kernels`.
 
 _in_use = contextvars.ContextVar("kernels", default=XLA_KERNELS)
 in_use = _in_use.get
@@ -39,7 +39,7 @@ in_use = _in_use.get
 
 @contextlib.contextmanager
 def using(kernels: Kernels) -> Iterator[None]:
-    """For the layers that are called, or traced, within."""
+    """Selects the kernels for all layers that are called or traced inside the block."""
     token = _in_use.set(kernels)
     try:
         yield
@@ -47,13 +47,13 @@ def using(kernels: Kernels) -> Iterator[None]:
         _in_use.reset(token)
 
 
-def exchanging(exchange: winograd.Exchange) -> Kernels:
-    """The CPU's, for inference, with each transformed kernel passed through `exchange`."""
-    convolve = functools.partial(convolution.fastest, exchange=exchange)
+def exchanging(hook: winograd.FilterHook) -> Kernels:
+    """Returns CPU kernels for inference that pass each Winograd-transformed filter to `hook`."""
+    convolve = functools.partial(convolution.fastest, hook=hook)
     return dataclasses.replace(CPU_KERNELS, convolve=convolve)
 
 
 def deterministic(kernels: Kernels) -> Kernels:
-    """Kernels that repeat exactly on a GPU, where XLA's max-pool gradient adds in any order."""
+    """Returns kernels that are reproducible on a GPU, unlike XLA's max-pool gradient."""
     options = {**kernels.compiler_options, "xla_gpu_deterministic_ops": True}
     return dataclasses.replace(kernels, max_pool=pooling.max_pool, compiler_options=options)

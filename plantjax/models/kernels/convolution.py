@@ -1,4 +1,4 @@
-"""Chooses the fastest form of each convolution on a CPU."""
+"""Chooses the fastest algorithm for each convolution on a CPU."""
 
 import functools
 import math
@@ -9,64 +9,67 @@ import jax.numpy as jnp
 from plantjax.models.kernels import stock, winograd
 from plantjax.models.kernels.windows import (
     VECTOR_WIDTH,
-    folded,
-    framed,
-    shifted,
-    stored,
+    barrier,
+    depth_to_space,
+    pad_to,
+    shift,
+    space_to_depth,
     taps,
-    unfolded,
 )
-from plantjax.models.kernels.winograd import Exchange
+from plantjax.models.kernels.winograd import FilterHook
 
-# With less, the transforms cost more than Winograd saves.
-_LEAST_CHANNELS = 32
-_LEAST_OUTPUT_PIXELS = 512
+# Below these sizes, Winograd's transforms cost more than they save.
+_MIN_CHANNELS = 32
+_MIN_OUTPUT_PIXELS = 512
 
 
 def fastest(
-    x: jax.Array, kernel: jax.Array, stride: int, pad: int, exchange: Exchange | None = None
+    x: jax.Array, kernel: jax.Array, stride: int, pad: int, hook: FilterHook | None = None
 ) -> jax.Array:
     """[B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
     side, _, channels, filters = kernel.shape
     size = [(length + 2 * pad - side) // stride + 1 for length in x.shape[1:3]]
-    if x.dtype != jnp.float32:  # Winograd needs the digits.
+    if x.dtype != jnp.float32:  # Winograd is too inaccurate in lower precision.
         return stock.convolve(x, kernel, stride, pad)
     if side == 1 and not pad:
-        pixels = stored(stored(x[:, ::stride, ::stride]).reshape(-1, channels))
-        return stored(stored(pixels @ kernel[0, 0]).reshape(len(x), *size, filters))
+        pixels = barrier(barrier(x[:, ::stride, ::stride]).reshape(-1, channels))
+        return barrier(barrier(pixels @ kernel[0, 0]).reshape(len(x), *size, filters))
     folded_side = math.ceil(side / stride)
     if (
         3 <= folded_side <= winograd.LARGEST_KERNEL
-        and min(channels * stride**2, filters) >= _LEAST_CHANNELS
-        and len(x) * math.prod(size) >= _LEAST_OUTPUT_PIXELS
+        and min(channels * stride**2, filters) >= _MIN_CHANNELS
+        and len(x) * math.prod(size) >= _MIN_OUTPUT_PIXELS
     ):
         if stride == 1:
-            return winograd.convolve(x, kernel, pad, exchange)
-        return _strided_winograd(x, kernel, stride, pad, size, exchange)
+            return winograd.convolve(x, kernel, pad, hook)
+        return _strided_winograd(x, kernel, stride, pad, size, hook)
     if (
         stride == 1
         and 3 <= side // 2 + 1 <= winograd.LARGEST_KERNEL
-        and 4 * filters >= _LEAST_CHANNELS
-        and len(x) * math.prod(size) >= 4 * _LEAST_OUTPUT_PIXELS
+        and 4 * filters >= _MIN_CHANNELS
+        and len(x) * math.prod(size) >= 4 * _MIN_OUTPUT_PIXELS
     ):
-        return _in_phases(x, kernel, pad, size, exchange)
+        return _polyphase(x, kernel, pad, size, hook)
     return _direct(x, kernel, stride, pad)
 
 
 convolve = jax.jit(fastest, static_argnums=(2, 3))  # Traced once for all layers of one shape.
 
 
-def _in_phases(
-    x: jax.Array, kernel: jax.Array, pad: int, size: list[int], exchange: Exchange | None
+def _polyphase(
+    x: jax.Array, kernel: jax.Array, pad: int, size: list[int], hook: FilterHook | None
 ) -> jax.Array:
-    """Each 2x2 pixels as one, at stride 2: half the kernel's side, and four times the channels."""
+    """Computes each 2x2 block of outputs as one pixel of a stride-2 convolution.
+
+    This halves the kernel's side, so that Winograd applies, and quadruples the channels.
+    """
     side, filters = len(kernel) + 1, kernel.transpose(3, 0, 1, 2)
-    places = [shifted(shifted(filters, 1, y, side), 2, x, side) for y in (0, 1) for x in (0, 1)]
-    x = framed(x, pad, [length + length % 2 + side - 2 for length in size])
+    phases = [shift(shift(filters, 1, y, side), 2, x, side) for y in (0, 1) for x in (0, 1)]
+    x = pad_to(x, pad, [length + length % 2 + side - 2 for length in size])
     y = _strided_winograd(
-        x, jnp.concatenate(places).transpose(1, 2, 3, 0), 2, 0, [-(-n // 2) for n in size], exchange
+        x, jnp.concatenate(phases).transpose(1, 2, 3, 0), 2, 0, [-(-n // 2) for n in size], hook
     )
-    return unfolded(y, 2)[:, : size[0], : size[1]]
+    return depth_to_space(y, 2)[:, : size[0], : size[1]]
 
 
 def _strided_winograd(
@@ -75,17 +78,18 @@ def _strided_winograd(
     stride: int,
     pad: int,
     size: list[int],
-    exchange: Exchange | None,
+    hook: FilterHook | None,
 ) -> jax.Array:
+    """Turns a strided convolution into one at stride 1, by space-to-depth on both operands."""
     side = math.ceil(len(kernel) / stride)
-    x = folded(framed(x, pad, [(n + side - 1) * stride for n in size]), stride)
-    kernel = framed(kernel.transpose(3, 0, 1, 2), 0, [side * stride] * 2)
-    return winograd.convolve(x, folded(kernel, stride).transpose(1, 2, 3, 0), 0, exchange)
+    x = space_to_depth(pad_to(x, pad, [(n + side - 1) * stride for n in size]), stride)
+    kernel = pad_to(kernel.transpose(3, 0, 1, 2), 0, [side * stride] * 2)
+    return winograd.convolve(x, space_to_depth(kernel, stride).transpose(1, 2, 3, 0), 0, hook)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _direct(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
-    """XLA's convolution, with the kernel's gradient as a matrix product, which is faster."""
+    """XLA's convolution, with the kernel's gradient computed by im2col, which is faster."""
     return stock.convolve(x, kernel, stride, pad)
 
 
@@ -98,23 +102,23 @@ def _forward(
 def _backward(
     stride: int, pad: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    (x, kernel), gradient = saved, stored(gradient)
-    (by_x,) = jax.linear_transpose(lambda x: stock.convolve(x, kernel, stride, pad), x)(gradient)
+    (x, kernel), gradient = saved, barrier(gradient)
+    (grad_x,) = jax.linear_transpose(lambda x: stock.convolve(x, kernel, stride, pad), x)(gradient)
     flat = gradient.reshape(-1, gradient.shape[-1])
-    padded = stored(framed(x, pad, [length + 2 * pad for length in x.shape[1:3]]))
-    by_kernel = jnp.stack([patch @ flat for patch in _patches(padded, len(kernel), stride)])
-    return by_x, stored(by_kernel.reshape(kernel.shape))
+    padded = barrier(pad_to(x, pad, [length + 2 * pad for length in x.shape[1:3]]))
+    grad_kernel = jnp.stack([patch @ flat for patch in _im2col(padded, len(kernel), stride)])
+    return grad_x, barrier(grad_kernel.reshape(kernel.shape))
 
 
-def _patches(x: jax.Array, side: int, stride: int) -> list[jax.Array]:
-    """What the kernel's elements meet, in their order, in pieces [elements, B * H' * W']."""
+def _im2col(x: jax.Array, side: int, stride: int) -> list[jax.Array]:
+    """Returns the im2col matrix in the kernel's element order, as pieces [n, B * H' * W']."""
     channels = x.shape[-1]
     if channels >= VECTOR_WIDTH:
-        places = (tap for row in taps(x, 1, side, stride) for tap in taps(row, 2, side, stride))
-        return [stored(place).reshape(-1, channels).T for place in places]
-    # Too few channels to fill a vector, as in RGB: run along the image's rows instead.
-    columns = stored(jnp.stack(taps(stored(x.transpose(3, 0, 1, 2)), 3, side, stride)))
-    return [stored(row).reshape(side * channels, -1) for row in taps(columns, 3, side, stride)]
+        views = (tap for row in taps(x, 1, side, stride) for tap in taps(row, 2, side, stride))
+        return [barrier(view).reshape(-1, channels).T for view in views]
+    # Too few channels to fill a SIMD vector, as in RGB, so vectorise along rows instead.
+    columns = barrier(jnp.stack(taps(barrier(x.transpose(3, 0, 1, 2)), 3, side, stride)))
+    return [barrier(row).reshape(side * channels, -1) for row in taps(columns, 3, side, stride)]
 
 
 _direct.defvjp(_forward, _backward)

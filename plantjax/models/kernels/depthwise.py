@@ -1,4 +1,4 @@
-"""Depthwise convolution as sums of shifted images. XLA's own goes channel by channel."""
+"""Depthwise convolution as a sum of shifted images. XLA's version loops over the channels."""
 
 import functools
 
@@ -6,61 +6,62 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax.models.kernels.windows import framed, stored, taps
+from plantjax.models.kernels.windows import barrier, pad_to, taps
 
 
 @jax.custom_vjp
 @jax.jit  # Traced once for all layers of one shape.
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """[B, H, W, C], [R, R, 1, C] -> [B, H, W, C]."""
-    return _filtered(_padded(x, len(kernel)), kernel)
+    return _correlate(_pad(x, len(kernel)), kernel)
 
 
 @jax.jit
 def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    padded = _padded(x, len(kernel))
-    return _filtered(padded, kernel), (padded, kernel)
+    padded = _pad(x, len(kernel))
+    return _correlate(padded, kernel), (padded, kernel)
 
 
 @jax.jit
 def _backward(
     saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    (padded, kernel), gradient = saved, stored(gradient)
-    by_x = _filtered(_padded(gradient, len(kernel)), kernel[::-1, ::-1])
-    return by_x, _by_kernel(padded, gradient, len(kernel)).reshape(kernel.shape)
+    (padded, kernel), gradient = saved, barrier(gradient)
+    grad_x = _correlate(_pad(gradient, len(kernel)), kernel[::-1, ::-1])
+    return grad_x, _kernel_gradient(padded, gradient, len(kernel)).reshape(kernel.shape)
 
 
 convolve.defvjp(_forward, _backward)
 
 
-def _by_kernel(padded: jax.Array, gradient: jax.Array, side: int) -> jax.Array:
-    """[R, R, C]. The sum over images is written out, so that no product is ever stored."""
-    (batch, height, width, _), across = gradient.shape, np.arange(side).reshape(1, -1, 1, 1)
+def _kernel_gradient(padded: jax.Array, gradient: jax.Array, side: int) -> jax.Array:
+    """Returns [R, R, C]. The sum over the batch is unrolled, so that no product is stored."""
+    (batch, height, width, _), offsets = gradient.shape, np.arange(side).reshape(1, -1, 1, 1)
 
     def product(i: int, y: int) -> jax.Array:
-        # A row's shifts along an axis of their own, so that one pass over memory serves them all.
+        # Put a row's shifts on a new axis, so that one pass over memory serves them all.
         shifts = [padded[i, y : y + height, None, x : x + width] for x in range(side)]
-        return gradient[i, :, None] * _chosen(across, shifts)
+        return gradient[i, :, None] * _select(offsets, shifts)
 
     rows = (functools.reduce(jnp.add, (product(i, y) for i in range(batch))) for y in range(side))
-    return jnp.stack([stored(row).sum(axis=(0, 2)) for row in rows])
+    return jnp.stack([barrier(row).sum(axis=(0, 2)) for row in rows])
 
 
-def _chosen(position: np.ndarray, options: list[jax.Array]) -> jax.Array:
-    chosen, *others = options
+def _select(position: np.ndarray, options: list[jax.Array]) -> jax.Array:
+    """Stacks `options` along the axis of `position` with selects, which XLA can fuse."""
+    selected, *others = options
     for i, other in enumerate(others, 1):
-        chosen = jnp.where(position == i, other, chosen)
-    return chosen
+        selected = jnp.where(position == i, other, selected)
+    return selected
 
 
-def _padded(x: jax.Array, side: int) -> jax.Array:
-    return stored(framed(x, side // 2, [length + side - 1 for length in x.shape[1:3]]))
+def _pad(x: jax.Array, side: int) -> jax.Array:
+    return barrier(pad_to(x, side // 2, [length + side - 1 for length in x.shape[1:3]]))
 
 
-def _filtered(padded: jax.Array, kernel: jax.Array) -> jax.Array:
-    weights = stored(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))
+def _correlate(padded: jax.Array, kernel: jax.Array) -> jax.Array:
+    weights = barrier(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))
     side = len(kernel)
     shifts = (tap for row in taps(padded, 1, side, 1) for tap in taps(row, 2, side, 1))
     terms = map(jnp.multiply, shifts, weights)
-    return stored(functools.reduce(jnp.add, terms))
+    return barrier(functools.reduce(jnp.add, terms))

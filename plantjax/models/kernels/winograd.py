@@ -1,4 +1,4 @@
-"""Winograd convolution (Lavin and Gray 2016), which needs a quarter of the multiplications or so.
+"""Winograd convolution (Lavin and Gray 2016), which needs about a quarter of the multiplications.
 
 Tiles of the input and the kernel are transformed so that a convolution becomes one matrix product
 for each point of a tile. Both gradients are such products too, and reuse the transforms.
@@ -13,36 +13,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax.models.kernels.windows import framed, interleaved, shifted, stored, taps
+from plantjax.models.kernels.windows import barrier, interleave, pad_to, shift, taps
 
-# Where the polynomials are evaluated, besides infinity. More points would lose too many digits.
+# The interpolation points, besides infinity. More points would lose too much precision.
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)
 LARGEST_TILE = len(_POINTS) + 1
 LARGEST_KERNEL = 5
 
-# Gets each transformed kernel, and gives the one to use. Fixed weights then need it only once.
-Exchange = Callable[[jax.Array], jax.Array]
+# Receives each transformed filter and returns the one to use, so that inference can cache them.
+FilterHook = Callable[[jax.Array], jax.Array]
 
 
 class _Transforms(NamedTuple):
-    inputs: np.ndarray  # [N, N], for tiles that overlap.
+    inputs: np.ndarray  # [N, N]. Input tiles overlap.
     kernel: np.ndarray  # [N * N, R * R]
-    outputs: np.ndarray  # [N, T], for tiles that do not; N = T + R - 1.
+    outputs: np.ndarray  # [N, T], where N = T + R - 1. Output tiles do not overlap.
 
 
 def _transforms(size: Sequence[int], kernel: int) -> _Transforms:
-    """For the tile side T that covers outputs of `size` with the fewest products."""
+    """Returns the transforms for the tile side T that needs the fewest multiplications."""
 
-    def products(tile: int) -> int:
+    def multiplications(tile: int) -> int:
         return (tile + kernel - 1) ** 2 * math.prod(math.ceil(side / tile) for side in size)
 
-    tile = min(range(kernel - 1, min(LARGEST_TILE + 1 - kernel, 5) + 1), key=products)
-    inputs, by_kernel, outputs = matrices(tile, kernel)
-    return _Transforms(inputs, np.kron(by_kernel, by_kernel), outputs)
+    tile = min(range(kernel - 1, min(LARGEST_TILE + 1 - kernel, 5) + 1), key=multiplications)
+    inputs, kernel_1d, outputs = matrices(tile, kernel)
+    return _Transforms(inputs, np.kron(kernel_1d, kernel_1d), outputs)
 
 
 def matrices(tile: int, kernel: int) -> list[np.ndarray]:
-    """Along one axis, the transforms of inputs [N, N], kernel [N, R] and outputs [N, T]."""
+    """Returns the 1-D transforms for inputs [N, N], kernel [N, R] and outputs [N, T]."""
     side = tile + kernel - 1
 
     def powers(count: int) -> np.ndarray:
@@ -54,11 +54,11 @@ def matrices(tile: int, kernel: int) -> list[np.ndarray]:
 
 
 def convolve(
-    x: jax.Array, kernel: jax.Array, pad: int, exchange: Exchange | None = None
+    x: jax.Array, kernel: jax.Array, pad: int, hook: FilterHook | None = None
 ) -> jax.Array:
-    """At stride 1: float32 [B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
-    if exchange:
-        return _forward(x, kernel, pad, x.shape[1:3], exchange)[0]
+    """Convolves at stride 1: float32 [B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
+    if hook:
+        return _forward(x, kernel, pad, x.shape[1:3], hook)[0]
     return _convolve(x, kernel, pad, x.shape[1:3])
 
 
@@ -67,18 +67,18 @@ def _forward(
     kernel: jax.Array,
     pad: int,
     size: tuple[int, ...],
-    exchange: Exchange | None = None,
+    hook: FilterHook | None = None,
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    reach = len(kernel) - 1
-    out_size = [side + 2 * pad - reach for side in size]
+    overlap = len(kernel) - 1
+    out_size = [side + 2 * pad - overlap for side in size]
     transforms = _transforms(out_size, len(kernel))
     tile = transforms.outputs.shape[1]
-    padded = framed(x, pad, [math.ceil(side / tile) * tile + reach for side in out_size])
+    padded = pad_to(x, pad, [math.ceil(side / tile) * tile + overlap for side in out_size])
     tiles = _split(padded, transforms.inputs, tile)
     filters = jnp.tensordot(transforms.kernel, kernel.reshape(-1, *kernel.shape[2:]), 1)
-    filters = exchange(filters) if exchange else filters
+    filters = hook(filters) if hook else filters
     products = jnp.einsum("ptc,pck->ptk", _flat(tiles), filters).reshape(*tiles.shape[:-1], -1)
-    return framed(_join(products, transforms.outputs, tile), 0, out_size), (tiles, filters)
+    return pad_to(_join(products, transforms.outputs, tile), 0, out_size), (tiles, filters)
 
 
 def _backward(
@@ -88,13 +88,13 @@ def _backward(
     side = size[0] + 2 * pad - gradient.shape[1] + 1
     transforms = _transforms(gradient.shape[1:3], side)
     tile = transforms.outputs.shape[1]
-    padded = framed(gradient, 0, [count * tile for count in tiles.shape[3:5]])
+    padded = pad_to(gradient, 0, [count * tile for count in tiles.shape[3:5]])
     products = _flat(_split(padded, transforms.outputs, tile))
-    by_filters = jnp.einsum("ptc,ptk->pck", _flat(tiles), products)
-    by_kernel = jnp.tensordot(transforms.kernel.T, by_filters, 1)
-    by_tiles = jnp.einsum("ptk,pck->ptc", products, filters).reshape(tiles.shape)
-    by_x = framed(_join(by_tiles, transforms.inputs, tile), -pad, size)
-    return by_x, stored(by_kernel.reshape(side, side, *filters.shape[1:]))
+    grad_filters = jnp.einsum("ptc,ptk->pck", _flat(tiles), products)
+    grad_kernel = jnp.tensordot(transforms.kernel.T, grad_filters, 1)
+    grad_tiles = jnp.einsum("ptk,pck->ptc", products, filters).reshape(tiles.shape)
+    grad_x = pad_to(_join(grad_tiles, transforms.inputs, tile), -pad, size)
+    return grad_x, barrier(grad_kernel.reshape(side, side, *filters.shape[1:]))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -106,28 +106,28 @@ _convolve.defvjp(_forward, _backward)
 
 
 def _split(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
-    """Cuts out tiles and transforms them: [B, H, W, C] -> [N, N, B, tiles down, across, C]."""
-    down = mixed(matrix, taps(stored(x), 1, matrix.shape[1], tile), 0)
-    return stored(mixed(matrix, taps(stored(down), 3, matrix.shape[1], tile), 1))
+    """Extracts and transforms tiles: [B, H, W, C] -> [N, N, B, tile rows, tile columns, C]."""
+    rows = combine(matrix, taps(barrier(x), 1, matrix.shape[1], tile), 0)
+    return barrier(combine(matrix, taps(barrier(rows), 3, matrix.shape[1], tile), 1))
 
 
 def _join(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
     """The transpose of `_split`."""
-    across = overlaid(matrix.T, jnp.unstack(stored(x), axis=1), 3, tile)
-    return overlaid(matrix.T, jnp.unstack(across), 1, tile)
+    rows = overlap_add(matrix.T, jnp.unstack(barrier(x), axis=1), 3, tile)
+    return overlap_add(matrix.T, jnp.unstack(rows), 1, tile)
 
 
-def overlaid(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int, tile: int) -> jax.Array:
-    """Mixes `parts` into tiles, and lays those along `axis`, summed where they overlap."""
-    if len(matrix) > tile:  # A tile's end lies on the start of the next.
+def overlap_add(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int, tile: int) -> jax.Array:
+    """Combines `parts` into tiles by `matrix`, and overlap-adds the tiles along `axis`."""
+    if len(matrix) > tile:  # Each tile's end overlaps the start of the next.
         end = np.pad(matrix[tile:], ((0, 2 * tile - len(matrix)), (0, 0)))
         matrix, count = np.hstack([matrix[:tile], end]), parts[0].shape[axis] + 1
-        parts = [shifted(part, axis, lag, count) for lag in (0, 1) for part in parts]
-    return interleaved(mixed(matrix, parts, axis + 1), axis)
+        parts = [shift(part, axis, lag, count) for lag in (0, 1) for part in parts]
+    return interleave(combine(matrix, parts, axis + 1), axis)
 
 
-def mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
-    """A weighted sum of `parts` for each row of `matrix`, along a new `axis`."""
+def combine(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
+    """Returns a weighted sum of `parts` for each row of `matrix`, stacked along a new `axis`."""
     shape = [-1 if i == axis else 1 for i in range(parts[0].ndim + 1)]
     pairs = zip(matrix.T, parts, strict=True)
     return functools.reduce(
@@ -136,5 +136,5 @@ def mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Arra
 
 
 def _flat(tiles: jax.Array) -> jax.Array:
-    """[N, N, B, down, across, C] -> [N * N, tiles, C]."""
+    """[N, N, B, tile rows, tile columns, C] -> [N * N, tiles, C]."""
     return tiles.reshape(len(tiles) ** 2, -1, tiles.shape[-1])
