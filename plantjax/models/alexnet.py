@@ -6,9 +6,8 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import Grid, Staged
+from plantjax.models.staged import Grid, Staged, require_minimum
 
 
 class StageSpec(NamedTuple):
@@ -61,15 +60,12 @@ class AlexNet(Staged):
     def __init__(
         self, *, outputs: int, image_size: int, dtype: DTypeLike, rngs: nnx.Rngs, channels: int = 3
     ) -> None:
+        require_minimum(image_size, 63, "alexnet")
         self.stages = nnx.List[Stage]()
         side = image_size
         for spec in STAGES:
             self.stages.append(Stage(channels, spec, dtype, rngs))
             channels, side = spec.filters, spec.output_side(side)
-        if side < 1:
-            raise UserError(
-                f"data.image_size={image_size} is too small for alexnet; use 63 or more."
-            )
         self.dropout = nnx.Dropout(0.5, rngs=rngs)
         self.dense1 = layers.dense(side * side * channels, 4096, dtype=dtype, rngs=rngs)
         self.dense2 = layers.dense(4096, 4096, dtype=dtype, rngs=rngs)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged, require_minimum
 
 FILTERS = 15
 
@@ -49,12 +48,9 @@ class BeansCNN(Staged):
         head: HeadConfig = LINEAR,
         channels: int = 3,
     ) -> None:
+        require_minimum(image_size, 55, "beans_cnn")
         self.stages = nnx.List(Stage(inputs, dtype, rngs) for inputs in (channels, FILTERS))
         side = image_size
         for _ in self.stages:
             side = math.ceil(side / 2) // 4
-        if side < 1:
-            raise UserError(
-                f"data.image_size={image_size} is too small for beans_cnn; use 55 or more."
-            )
         self.head = Head(head, side, FILTERS, outputs, init=layers.GLOROT, dtype=dtype, rngs=rngs)

@@ -4,9 +4,8 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged, require_minimum
 
 # (convolutions, kernel size, width multiplier). All but the last stage end in a max-pool.
 STAGES = ((2, 9, 1), (2, 9, 2), (2, 5, 4), (3, 5, 8), (4, 5, 16))
@@ -35,8 +34,7 @@ class LeafCounter(Staged):
         channels: int = 3,
         width: int = 32,
     ) -> None:
-        if image_size < 16:
-            raise UserError(f"data.image_size={image_size} is too small; use 16 or more.")
+        require_minimum(image_size, 16, "leaf_counter")
         self.stages = nnx.List[Stage]()
         for number, (count, kernel, factor) in enumerate(STAGES, 1):
             convs = layers.conv_stack([channels, *[factor * width] * count], kernel, dtype, rngs)

@@ -115,17 +115,18 @@ class Network:
 
     def infer(self, weights: Weights, x: jax.Array) -> jax.Array:
         """Runs inputs [B, S, S, 3] in evaluation mode: running statistics and no dropout."""
-        return self._call(self._merge(self._inference_graph, weights, jax.random.key(0)), x)
+        return self._call(self._for_inference(weights), x)
 
     def features(self, weights: Weights, x: jax.Array) -> Features:
         """Returns the backbone's features for inputs [B, S, S, 3], in evaluation mode."""
         with kernels.using(self.kernels):
-            return self._merge(self._inference_graph, weights, jax.random.key(0)).features(x)
+            return self._for_inference(weights).features(x)
 
     def pooled_features(self, weights: Weights, x: jax.Array) -> jax.Array:
         """Returns the features after any pooling by the head, for caching: float32 [B, ...]."""
-        model = self._merge(self._inference_graph, weights, jax.random.key(0))
-        return model.pooled_features(self.features(weights, x)).astype(jnp.float32)
+        model = self._for_inference(weights)
+        with kernels.using(self.kernels):
+            return model.pooled_features(model.features(x)).astype(jnp.float32)
 
     def grad_cam(
         self, weights: Weights, features: Features, output_weights: jax.Array
@@ -162,6 +163,9 @@ class Network:
         with kernels.using(self.kernels):
             return (model.top(x) if self._takes_features else model(x)).astype(jnp.float32)
 
+    def _for_inference(self, weights: Weights) -> Any:
+        return self._merge(self._inference_graph, weights, jax.random.key(0))
+
     def _merge(self, graph: nnx.GraphDef, weights: Weights, key: jax.Array) -> Any:
         arrays = weights.by_name()
         state = {}
@@ -178,7 +182,8 @@ class Network:
 
 
 def _check_options(name: str, options: Mapping[str, Any]) -> None:
-    build: Any = getattr(MODELS[name], "func", MODELS[name])  # Unwraps a functools.partial.
+    # The signature of an NNX class, or of a user's partial of one, is only (*args, **kwargs).
+    build: Any = getattr(MODELS[name], "func", MODELS[name])
     accepted = inspect.signature(build.__init__ if inspect.isclass(build) else build).parameters
     for option in options.keys() - accepted:
         raise UserError(f"{name} {_UNSUPPORTED_OPTION[option]}.")

@@ -118,6 +118,13 @@ class Head(nnx.Linear):
         return super().__call__(self.dropout(x))
 
 
+def require_minimum(image_size: int, minimum: int, model: str) -> None:
+    if image_size < minimum:
+        raise UserError(
+            f"data.image_size={image_size} is too small for {model}; use {minimum} or more."
+        )
+
+
 def require_multiple(image_size: int, factor: int) -> None:
     """Checks that an encoder-decoder can downsample by `factor` and restore the same size."""
     if remainder := image_size % factor:
