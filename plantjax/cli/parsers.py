@@ -1,6 +1,7 @@
 """The arguments of each command. Nothing here imports JAX, so that --help is fast."""
 
 import argparse
+import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from plantjax.core.errors import UserError, suggestion
 
 _OVERRIDE_PREFIX = "--config."
+_Parser = functools.partial(argparse.ArgumentParser, allow_abbrev=False)
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -16,7 +18,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "train": _train_parser(),
         "evaluate": _evaluate_parser(),
         "predict": _predict_parser(),
-        "explain": _explain_parser(),
+        "explain": _photos_parser("explain", "Draw a Grad-CAM heat map over each photo.", "DIR"),
         "export": _export_parser(),
         "app": _app_parser(),
         "compare": _compare_parser(),
@@ -54,7 +56,7 @@ def _take_overrides(argv: list[str]) -> dict[str, str]:
 
 
 def _train_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "plantjax",
         usage="plantjax --config CONFIG [--config.KEY=VALUE ...] [--workdir RUN]\n"
         "       plantjax --config CONFIG --sweep KEY=A,B [--seeds N] [--folds K] ...\n"
@@ -64,7 +66,6 @@ def _train_parser() -> argparse.ArgumentParser:
         description="Train a plant-image model. The same command again resumes the run.",
         epilog="Override any key, as in --config.data.path=DIR or --config.train.epochs=5; "
         "docs/config.md lists them. Each other command has its own --help.",
-        allow_abbrev=False,
     )
     parser.add_argument("--config", required=True, help="a config file, or a shipped name: demo")
     parser.add_argument("--workdir", metavar="RUN", help="the run folder; by default under runs/")
@@ -120,35 +121,29 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 
 def _add_metric(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--metric", default="", help="the metric that ranks the settings; by default the task's"
-    )
+    parser.add_argument("--metric", default="", help="ranks the settings; by default the task's")
 
 
 def _compare_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "plantjax compare",
         description="Say whether runs differ from the first by more than noise. Runs that differ "
         "only in seed or fold are repeats of one setting.",
-        allow_abbrev=False,
     )
     parser.add_argument("runs", nargs="+", metavar="RUN", help="finished runs, or a sweep's folder")
     parser.add_argument(
         "--shared", action="store_true", help="score only the photos that all runs have"
     )
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="write the tables and the page here"
-    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write the summary files here")
     _add_metric(parser)
     return parser
 
 
 def _audit_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "plantjax audit",
         usage="plantjax audit [--config CONFIG] --config.data.path=DIR --out DIR",
         description="Look for duplicates, leaks, unreadable files and background bias.",
-        allow_abbrev=False,
     )
     parser.add_argument("--config", help="the config whose data and split to audit")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
@@ -156,19 +151,16 @@ def _audit_parser() -> argparse.ArgumentParser:
 
 
 def _cache_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "plantjax cache",
         description="Show the cache's size. PLANTJAX_CACHE moves it; PLANTJAX_CACHE_GB limits it.",
-        allow_abbrev=False,
     )
     parser.add_argument("--clear", action="store_true", help="remove all but the downloads")
     return parser
 
 
 def _run_parser(command: str, description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        f"plantjax {command}", description=description, allow_abbrev=False
-    )
+    parser = _Parser(f"plantjax {command}", description=description)
     parser.add_argument("run", metavar="RUN", help="a finished run folder")
     parser.add_argument("--config", help="the config file that defines a custom model")
     return parser
@@ -190,10 +182,8 @@ def _export_parser() -> argparse.ArgumentParser:
 
 
 def _app_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "plantjax app",
-        description="Serve a web page that predicts on uploaded photos.",
-        allow_abbrev=False,
+    parser = _Parser(
+        "plantjax app", description="Serve a web page that predicts on uploaded photos."
     )
     parser.add_argument("runs", nargs="+", metavar="RUN", help="finished runs, or a folder of them")
     parser.add_argument(
@@ -232,10 +222,6 @@ def _photos_parser(command: str, description: str, out_metavar: str) -> argparse
     parser.add_argument("--data", metavar="DIR", help="with --split, a copy of the run's data")
     parser.add_argument("--out", type=Path, required=True, metavar=out_metavar)
     return parser
-
-
-def _explain_parser() -> argparse.ArgumentParser:
-    return _photos_parser("explain", "Draw a Grad-CAM heat map over each photo.", "DIR")
 
 
 def _predict_parser() -> argparse.ArgumentParser:

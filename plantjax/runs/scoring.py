@@ -46,7 +46,9 @@ class SplitScore:
     @property
     def headline(self) -> "SplitScore":
         """This score without the leaked photos, unless too few others would be left."""
-        return self._restricted_to(leaks.headline(self.samples))
+        by_file = {s.file: image for s, image in zip(self.samples, self.images, strict=True)}
+        samples = leaks.headline(self.samples)
+        return SplitScore(self.task, samples, [by_file[sample.file] for sample in samples])
 
     @property
     def reported_metrics(self) -> Metrics:
@@ -91,10 +93,6 @@ class SplitScore:
 
     def remarks(self) -> dict[str, int]:
         return {name: sum(i.remarks[name] for i in self.images) for name in self.images[0].remarks}
-
-    def _restricted_to(self, samples: Sequence[Sample]) -> "SplitScore":
-        by_file = {s.file: image for s, image in zip(self.samples, self.images, strict=True)}
-        return SplitScore(self.task, samples, [by_file[sample.file] for sample in samples])
 
 
 def score(model: Model, data: Dataset, samples: Sequence[Sample], split: str) -> SplitScore:

@@ -2,9 +2,13 @@
 
 import collections
 import dataclasses
+import itertools
+import math
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from plantjax.config.schema import Config
 from plantjax.core import intervals
@@ -21,6 +25,7 @@ from plantjax.tasks.task import Task
 
 SPLIT_TITLES = {"val": "validation", FOLD: "out-of-fold", "test": "test"}
 NOISE = "cannot be told from noise"
+_GroupedPhotos = tuple[list[PhotoKey], np.ndarray]  # N photos, and the group of each: int [N].
 
 
 @dataclasses.dataclass
@@ -50,6 +55,11 @@ class Row:
     def is_complete(self) -> bool:
         """Whether every run finished. If not, the mean has survivorship bias and is not ranked."""
         return len(self.records) == self.statuses.total()
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it is complete and was scored on the same photos as the baseline."""
+        return self.is_complete and self.ranked is not None and self.ranked.is_paired
 
     @property
     def training_seconds(self) -> float:
@@ -96,24 +106,12 @@ def compare(
     """The first setting is the baseline. With `shared`, only photos common to all are scored."""
     rows, notes = [], list[str]()
     for name, folders, values in settings:
-        run_outcomes = list(map(outcomes.read, folders))
-        finished = [
-            FinishedRun(f)
-            for f, outcome in zip(folders, run_outcomes, strict=True)
-            if outcome.status == "finished"
-        ]
-        rows.append(
-            Row(
-                name,
-                values,
-                collections.Counter(outcome.status for outcome in run_outcomes),
-                finished,
-            )
-        )
+        ended = {folder: outcomes.read(folder) for folder in folders}
+        finished = [FinishedRun(f) for f in folders if ended[f].status == "finished"]
+        statuses = collections.Counter[str](status for status, _ in ended.values())
+        rows.append(Row(name, values, statuses, finished))
         notes += dict.fromkeys(
-            f"{name} {outcome.status}: {first_line(outcome.message)}"
-            for outcome in run_outcomes
-            if outcome.message
+            f"{name} {status}: {first_line(text)}" for status, text in ended.values() if text
         )
     baseline, started = rows[0], [row for row in rows if row.records]
     if not started:
@@ -125,27 +123,22 @@ def compare(
     on_folds = all(ranking_split(row.records[0].config) == FOLD for row in started)
     split = FOLD if on_folds else "val"
 
-    for row, scores in zip(
-        started, _score_rows(started, baseline, split, metric, shared), strict=True
-    ):
+    val_scores = _score_rows(started, baseline, split, metric, shared)
+    for row, scores in zip(started, val_scores, strict=True):
         row.ranked = scores
     sign = TASKS[config.task].metrics[metric].better
-    signed_scores = {
-        id(row): sign * row.ranked.mean.value
-        for row in started
-        if row.is_complete and row.ranked and row.ranked.is_paired
-    }
-    rows = sorted(
-        rows, key=lambda row: (id(row) not in signed_scores, -signed_scores.get(id(row), 0))
-    )
+
+    def rank(row: Row) -> float:
+        return -sign * row.ranked.mean.value if row.ranked and row.is_comparable else math.inf
+
+    rows.sort(key=rank)
     # Test scores are withheld until the last trial ends, so that they cannot steer the sweep.
     all_trials_ended = not any(row.statuses["unfinished"] for row in rows)
-    winner = rows[0] if signed_scores and all_trials_ended else None
+    winner = rows[0] if rows[0].is_comparable and all_trials_ended else None
     if winner:
         tested = [row for row in started if row is winner or (row is baseline and row.is_complete)]
-        for row, scores in zip(
-            tested, _score_rows(tested, baseline, "test", metric, shared), strict=True
-        ):
+        test_scores = _score_rows(tested, baseline, "test", metric, shared)
+        for row, scores in zip(tested, test_scores, strict=True):
             row.test = scores
     notes += _caveats(started, baseline, split, shared)
     return Comparison(metric, split, rows, baseline, winner, notes)
@@ -154,37 +147,20 @@ def compare(
 def _score_rows(
     rows: Sequence[Row], baseline: Row, split: str, metric: str, shared: bool
 ) -> list[Scores | None]:
-    repeats = [records.repeats(row.records, split) for row in rows]
+    by_row = [records.repeats(row.records, split) for row in rows]
     if shared:
-        common = set.intersection(
-            *(set(repeat.predictions) for row_repeats in repeats for repeat in row_repeats)
-        )
-        repeats = [
-            [_restricted_to(repeat, common) for repeat in row_repeats] for row_repeats in repeats
-        ]
+        common = set.intersection(*(set(r.predictions) for r in itertools.chain(*by_row)))
+        by_row = [[repeat.restricted_to(common) for repeat in repeats] for repeats in by_row]
     # The first complete setting defines the photos on which the others are paired.
-    reference = next(
-        (row_repeats for row_repeats, row in zip(repeats, rows, strict=True) if row.is_complete), []
-    )
-    photos = sorted(reference[0].predictions) if reference else []
-    reference_photos = set(photos)
-    is_paired = [
-        all(repeat.predictions.keys() == reference_photos for repeat in row_repeats)
-        for row_repeats in repeats
-    ]
-    paired = [
-        repeat
-        for row_repeats, pairs in zip(repeats, is_paired, strict=True)
-        if pairs
-        for repeat in row_repeats
-    ]
-    groups = _groups(paired, photos)
+    complete = [repeats for repeats, row in zip(by_row, rows, strict=True) if row.is_complete]
+    photos = set(complete[0][0].predictions if complete else ())
 
+    def is_paired(repeats: Sequence[Repeat]) -> bool:
+        return all(repeat.predictions.keys() == photos for repeat in repeats)
+
+    pairing = _grouped([r for repeats in filter(is_paired, by_row) for r in repeats], photos)
     task = rows[0].records[0].task
-    row_scores = [
-        _score_setting(row_repeats, metric, (photos, groups) if pairs else None)
-        for row_repeats, pairs in zip(repeats, is_paired, strict=True)
-    ]
+    row_scores = [_score_setting(r, metric, pairing if is_paired(r) else None) for r in by_row]
     base = row_scores[0] if rows[0] is baseline and baseline.is_complete else None
     others = [
         (row, scores)
@@ -196,9 +172,7 @@ def _score_rows(
     for row, scores in others:
         runs = scores.by_metric[metric], base.by_metric[metric]
         scores.difference = intervals.difference(*runs, metrics.range_of(task, metric), len(others))
-        scores.verdict = _verdict(
-            scores.difference, task, metric, _has_single_seed([row, baseline])
-        )
+        scores.verdict = _verdict(scores.difference, task, metric, [row, baseline])
     return row_scores
 
 
@@ -208,34 +182,21 @@ def _has_single_seed(rows: Sequence[Row]) -> bool:
     return bool(seeded) and all(len({run.config.seed for run in runs}) == 1 for runs in seeded)
 
 
-def _restricted_to(repeat: Repeat, photos: Collection[PhotoKey]) -> Repeat:
-    kept = {
-        photo: prediction for photo, prediction in repeat.predictions.items() if photo in photos
-    }
-    return Repeat(repeat.record, kept)
-
-
-def _groups(repeats: Sequence[Repeat], photos: Sequence[PhotoKey]) -> Any:
-    """Returns jackknife groups, int [N]. Photos linked in any of the runs share a group."""
-    return connected_components.numbered(
-        [
-            {link for repeat in repeats for link in repeat.predictions[photo][0].links}
-            for photo in photos
-        ]
-    )
+def _grouped(repeats: Sequence[Repeat], photos: Collection[PhotoKey]) -> _GroupedPhotos:
+    """Photos that are linked in any of the runs share a jackknife group."""
+    keys = sorted(photos)
+    links = [{link for r in repeats for link in r.predictions[key][0].links} for key in keys]
+    return keys, connected_components.numbered(links)
 
 
 def _score_setting(
-    repeats: Sequence[Repeat], metric: str, paired: tuple[Sequence[PhotoKey], Any] | None
+    repeats: Sequence[Repeat], metric: str, paired: _GroupedPhotos | None
 ) -> Scores | None:
     if not all(repeat.predictions for repeat in repeats):
         return None
     by_seed = []
     for repeat in repeats:
-        photos, groups = paired or (
-            run_photos := sorted(repeat.predictions),
-            _groups([repeat], run_photos),
-        )
+        photos, groups = paired or _grouped([repeat], repeat.predictions)
         rows = [repeat.predictions[photo][1] for photo in photos]
         by_seed.append(scoring.jackknife(repeat.record.task, rows, groups))
     if not all(metric in scores for scores in by_seed):
@@ -250,21 +211,19 @@ def _score_setting(
     return Scores(by_metric, mean, is_paired=False, leaks=leaks)
 
 
-def _verdict(difference: Estimate, task: Task, metric: str, has_single_seed: bool) -> str:
+def _verdict(difference: Estimate, task: Task, metric: str, rows: Sequence[Row]) -> str:
     if not difference.interval:
         return f"{NOISE}: the photos are all of one group"
     low, high = difference.interval
     if low <= 0 <= high:
         return NOISE
     word = "better" if task.metrics[metric].better * difference.value > 0 else "worse"
-    return f"{word} in this run, but one seed can be luck" if has_single_seed else word
+    return f"{word} in this run, but one seed can be luck" if _has_single_seed(rows) else word
 
 
 def _caveats(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> Iterator[str]:
     def photos(row: Row, name: str) -> set[PhotoKey]:
-        return {
-            photo for repeat in records.repeats(row.records, name) for photo in repeat.predictions
-        }
+        return {photo for r in records.repeats(row.records, name) for photo in r.predictions}
 
     complete = [row for row in rows if row.is_complete]
     if not baseline.is_complete:

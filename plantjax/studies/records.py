@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,9 @@ class Repeat:
 
     record: FinishedRun
     predictions: Predictions
+
+    def restricted_to(self, photos: Collection[PhotoKey]) -> "Repeat":
+        return Repeat(self.record, {k: v for k, v in self.predictions.items() if k in photos})
 
 
 def repeats(records: Sequence[FinishedRun], split: str) -> list[Repeat]:

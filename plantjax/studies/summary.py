@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def _table(comparison: Comparison) -> list[list[str]]:
 
 
 def _cells(row: Row, comparison: Comparison) -> list[str]:
-    ranked, is_baseline = row.ranked, row is comparison.baseline
+    ranked = row.ranked
     runs = ", ".join(
         f"{row.statuses[status]} {status}" for status in STATUSES if row.statuses[status]
     )
@@ -77,7 +77,7 @@ def _cells(row: Row, comparison: Comparison) -> list[str]:
         str(len(row.records)) if row.is_complete else runs,
         score,
         ranked.difference.text("+") if ranked and ranked.difference else "",
-        "baseline" if is_baseline else _verdict(row),
+        _verdict(row, comparison),
         row.test.mean.text() + _leak_suffix(row.test) if row.test else "",
         console.duration(row.training_seconds) if row.records else "",
     ]
@@ -87,8 +87,10 @@ def _leak_suffix(scores: Scores) -> str:
     return ", leaking" if scores.leaks else ""
 
 
-def _verdict(row: Row) -> str:
-    if row.is_complete and not (row.ranked and row.ranked.is_paired):
+def _verdict(row: Row, comparison: Comparison) -> str:
+    if row is comparison.baseline:
+        return "baseline"
+    if row.is_complete and not row.is_comparable:
         return "not compared: other photos"
     return row.ranked.verdict if row.ranked and row.ranked.verdict else "not compared"
 
@@ -99,12 +101,7 @@ def _conclusions(comparison: Comparison) -> Iterator[str]:
         yield f"{waiting:,} trials are unfinished. The winner and test scores wait for them."
     if not winner or not winner.ranked or len(comparison.rows) == 1:
         return
-    if (
-        sum(
-            row.is_complete and bool(row.ranked and row.ranked.is_paired) for row in comparison.rows
-        )
-        < 2
-    ):
+    if sum(row.is_comparable for row in comparison.rows) < 2:
         yield "No two settings could be compared."
         return
     score = winner.ranked.by_metric[comparison.metric][0]
@@ -135,7 +132,7 @@ def _csv_row(row: Row, changes: dict[str, Any], comparison: Comparison) -> dict[
             record[f"val_{name}"] = statistics.fmean(run.value for run in runs)
             record[f"val_{name}_std"] = _std_over_seeds(ranked, name)
     record |= _estimate_columns("difference", ranked.difference if ranked else None)
-    record["verdict"] = "baseline" if row is comparison.baseline else _verdict(row)
+    record["verdict"] = _verdict(row, comparison)
     record |= _estimate_columns(f"test_{comparison.metric}", row.test.mean if row.test else None)
     record |= _estimate_columns("test_difference", row.test.difference if row.test else None)
     record["val_leaks"] = ranked.leaks if ranked else None
@@ -149,14 +146,8 @@ def _csv_row(row: Row, changes: dict[str, Any], comparison: Comparison) -> dict[
 
 
 def _estimate_columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
-    interval: Sequence[float | None] = (
-        estimate.interval if estimate and estimate.interval else (None, None)
-    )
-    return {
-        name: estimate.value if estimate else None,
-        f"{name}_low": interval[0],
-        f"{name}_high": interval[1],
-    }
+    low, high = estimate.interval if estimate and estimate.interval else (None, None)
+    return {name: estimate.value if estimate else None, f"{name}_low": low, f"{name}_high": high}
 
 
 def _std_over_seeds(scores: Scores, metric: str) -> float | None:

@@ -8,7 +8,7 @@ import multiprocessing.connection
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -52,14 +52,10 @@ def run(
         first_worker = start()
         devices = first_worker.call(hardware.count_local_devices)
         settings = pruning.prune(request, settings, _check(first_worker, settings, folder))
-        by_setting = [
-            [_place_trial(name, trial, folder) for trial in group] for name, group in settings
-        ]
+        by_setting = [_trials_of(setting, folder) for setting in settings]
         trials = [trial for group in by_setting for trial in group]
         listing = [
-            SettingRuns.from_config(
-                setting.name, [trial.folder for trial in group], group[0].config
-            )
+            SettingRuns.from_config(setting.name, [t.folder for t in group], group[0].config)
             for setting, group in zip(settings, by_setting, strict=True)
         ]
         console.say(
@@ -86,15 +82,17 @@ def run(
     return result
 
 
-def _place_trial(setting: str, trial: grid.Trial, folder: Path) -> _Trial:
-    config = trial.config
-    fold = f", fold {config.data.fold}" if config.data.folds else ""
-    train = dataclasses.replace(config.train, devices=config.train.devices or 1)
-    return _Trial(
-        f"{setting}, seed {config.seed}{fold}",
-        dataclasses.replace(config, train=train),
-        RunFolder(folder / trial.folder),
-    )
+def _trials_of(setting: grid.Setting, folder: Path) -> list[_Trial]:
+    """In a sweep, `train.devices=0` means one device for each trial, and not all of them."""
+    trials = []
+    for path, config in setting.trials:
+        fold = f", fold {config.data.fold}" if config.data.folds else ""
+        train = dataclasses.replace(config.train, devices=config.train.devices or 1)
+        title = f"{setting.name}, seed {config.seed}{fold}"
+        trials.append(
+            _Trial(title, dataclasses.replace(config, train=train), RunFolder(folder / path))
+        )
+    return trials
 
 
 def _report_dropped_settings(folder: Path, listing: Sequence[SettingRuns]) -> None:
@@ -117,11 +115,8 @@ def _check(
 
     def check(trial: _Trial) -> EffectiveConfig:
         # One check serves all unstarted trials that differ only in these hyperparameters.
-        hyperparameters = {
-            key: value
-            for key, value in values.flat(trial.config).items()
-            if key in _HYPERPARAMETERS
-        }
+        flat = values.flat(trial.config)
+        hyperparameters = {key: flat[key] for key in _HYPERPARAMETERS}
         cache_key = repr(values.replaced(trial.config, dict.fromkeys(hyperparameters, 0)))
         try:
             if cache_key not in checked or not trial.folder.is_empty():
@@ -138,9 +133,7 @@ def _check(
         }
         return EffectiveConfig(used, checked[cache_key].unused)
 
-    by_setting = [
-        [_place_trial(name, trial, folder) for trial in group] for name, group in settings
-    ]
+    by_setting = [_trials_of(setting, folder) for setting in settings]
     effective = [list(map(check, trials)) for trials in by_setting]
     trials = list(itertools.chain(*by_setting))
     empty_folder = next((trial.folder for trial in trials if trial.folder.is_empty()), None)
@@ -163,22 +156,20 @@ def _workers(
     first: Worker, start: Callable[..., Worker], devices: int, trials: Sequence[_Trial]
 ) -> list[Worker]:
     """Returns as many workers as there are devices for, each with devices of its own."""
-    devices_per_trial = max((trial.config.train.devices for trial in trials), default=1)
-    count = min(devices // devices_per_trial, len(trials))
+    per_trial = max((trial.config.train.devices for trial in trials), default=1)
+    count = min(devices // per_trial, len(trials))
     if count <= 1:
         return [first]
     first.close()  # It has claimed memory on every GPU.
-    console.say(
-        f"Running {count} trials at a time, each on {devices_per_trial} of {devices} devices."
-    )
-    return [start(range(i * devices_per_trial, (i + 1) * devices_per_trial)) for i in range(count)]
+    console.say(f"Running {count} trials at a time, each on {per_trial} of {devices} devices.")
+    return [start(range(i * per_trial, (i + 1) * per_trial)) for i in range(count)]
 
 
 def _train(
     trials: Sequence[_Trial], idle: list[Worker], start: Callable[..., Worker], metric: str
 ) -> None:
     waiting, show_progress = collections.deque(trials), len(idle) == 1
-    busy: dict[object, tuple[Worker, _Trial, float]] = {}
+    busy: dict[Any, tuple[Worker, _Trial, float]] = {}
     while waiting or busy:
         while waiting and idle:
             process, trial = idle.pop(), waiting.popleft()
@@ -186,9 +177,7 @@ def _train(
             outcomes.write(trial.folder, Outcome("unfinished"))
             process.submit(worker.train, trial.config, trial.folder, show_progress)
             busy[process.pipe] = process, trial, time.monotonic()
-        for pipe in multiprocessing.connection.wait(
-            [running.pipe for running, *_ in busy.values()]
-        ):
+        for pipe in multiprocessing.connection.wait(list(busy)):
             process, trial, started = busy.pop(pipe)
             try:
                 outcome = process.result()

@@ -58,9 +58,8 @@ class Curves:
         measures = [measure for measure in MEASURES if measure in self.points]
         with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
             figure = Figure(figsize=(6.5 * len(measures), 4.5), layout="constrained")
-            for axes, measure in zip(
-                figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True
-            ):
+            (panels,) = figure.subplots(1, len(measures), squeeze=False)
+            for axes, measure in zip(panels, measures, strict=True):
                 plants, lines = naturally_sorted(self.points[measure]), []
                 for plant in plants:
                     times, values = zip(*sorted(self.points[measure][plant].items()), strict=True)
@@ -94,12 +93,8 @@ def from_table(
     problems = []
     for title in time_columns if plant_columns else ():
         try:
-            return Curves(
-                columns[plant_columns[0]],
-                _parse_times(columns[title], title),
-                title,
-                MEASURES.keys() & predicted,
-            )
+            times = _parse_times(columns[title], title)
+            return Curves(columns[plant_columns[0]], times, title, MEASURES.keys() & predicted)
         except UserError as error:
             if time:
                 raise

@@ -3,7 +3,6 @@
 These formats identify a photo by its file name alone, and cannot mark one as unreadable.
 """
 
-import collections
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,11 +57,10 @@ def _write_by_directory(
 ) -> None:
     if folder.suffix.lower() == ".csv":
         raise UserError("This submission has a file for each directory. Give --out a folder.")
-    names = list(dict.fromkeys(directories))
-    files = outputs.claim(folder, [f"{name}.csv" for name in names], data_folders)
-    by_directory = collections.defaultdict(list)
+    by_directory: dict[str, list[list[Any]]] = {directory: [] for directory in directories}
+    files = outputs.claim(folder, [f"{name}.csv" for name in by_directory], data_folders)
     for directory, row in zip(directories, rows, strict=True):
         by_directory[directory].append(row)
-    for name, file in zip(names, files, strict=True):
+    for file, file_rows in zip(files, by_directory.values(), strict=True):
         with file.writing() as path:
-            csv_files.write(path, None, by_directory[name])
+            csv_files.write(path, None, file_rows)

@@ -1,6 +1,5 @@
 """Streams predictions to a CSV file, and their masks to PNG files."""
 
-import collections
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -45,21 +44,22 @@ def with_masks_saved(
 
 
 def write_table(table: Output, header: Sequence[str], predictions: Iterable[Row]) -> None:
-    counts = collections.Counter[bool]()
-    problems = []
+    num_predicted, problems = 0, []
 
     def rows() -> Iterator[Row]:
+        nonlocal num_predicted
         for prediction in predictions:
-            counts["error" in prediction] += 1
             if "error" in prediction:
                 problems.append(f"{prediction['file']}: {prediction['error']}")
+            else:
+                num_predicted += 1
             yield prediction
-        if not counts[False]:
+        if not num_predicted:
             raise UserError(f"None of the photos could be read:{indented_list(problems)}")
 
     with table.writing() as path:
         csv_files.write_records(path, header, rows())
-    console.say(f"Wrote {counts[False]:,} predictions to {table.path}.")
+    console.say(f"Wrote {num_predicted:,} predictions to {table.path}.")
     if problems:
         console.say(
             f"{len(problems):,} photos have an error in their row:{indented_list(problems)}"

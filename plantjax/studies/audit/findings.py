@@ -42,11 +42,7 @@ def read(config: Config) -> Dataset:
 def collect(data: Dataset) -> Findings:
     """Returns the contents of audit.json."""
     samples, has_labels = data.samples, not data.index.has_masks
-    splits = [
-        name
-        for name in dict.fromkeys((*SPLITS, *(s.split for s in samples)))
-        if data.samples_in(name)
-    ]
+    splits = list(filter(data.samples_in, dict.fromkeys((*SPLITS, *(s.split for s in samples)))))
     counts = collections.Counter(
         (s.target if has_labels else s.subset or "all", s.split) for s in samples
     )
@@ -123,9 +119,8 @@ def _duplicates(data: Dataset) -> Iterator[Findings]:
     samples = data.samples
     positions = {sample.file: i for i, sample in enumerate(samples)}
     pairs = [(positions[first], positions[second]) for first, second in data.near_duplicates.copies]
-    for component in connected_components.members(
-        connected_components.components(np.array(pairs, int).reshape(-1, 2), len(samples))
-    ):
+    labels = connected_components.components(np.array(pairs, int).reshape(-1, 2), len(samples))
+    for component in connected_components.members(labels):
         if len(members := [samples[i] for i in component]) > 1:
             has_labels = not data.index.has_masks
             yield {
@@ -152,8 +147,7 @@ def _severity(duplicates: Findings) -> tuple[int, int]:
 
 def _groups_across_splits(samples: Sequence[Sample]) -> Iterator[Findings]:
     used = [sample for sample in samples if sample.group and sample.split in ALL_SPLITS]
-    for component in connected_components.units(
-        [[("group", sample.group.casefold())] for sample in used]
-    ):
+    links = [[("group", sample.group.casefold())] for sample in used]
+    for component in connected_components.units(links):
         if len(splits := collections.Counter(used[i].split for i in component)) > 1:
             yield {"group": used[component[0]].group, "splits": dict(splits)}

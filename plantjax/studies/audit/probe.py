@@ -62,7 +62,5 @@ def background(samples: Sequence[Sample], thumbnails: np.ndarray) -> dict[str, A
 def _border_pixels(thumbnails: np.ndarray) -> np.ndarray:
     """Takes the four corners and the middle of each side: uint8 [N, S, S, 3] -> [N, 24]."""
     positions = (0, thumbnails.shape[1] // 2, -1)
-    rows, columns = zip(
-        *((y, x) for y in positions for x in positions if {y, x} != {positions[1]}), strict=True
-    )
-    return thumbnails[:, rows, columns].reshape(len(thumbnails), -1)
+    grid = thumbnails[:, positions][:, :, positions].reshape(len(thumbnails), 9, -1)
+    return np.delete(grid, 4, axis=1).reshape(len(thumbnails), -1)  # 4 is the centre.
