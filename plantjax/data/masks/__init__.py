@@ -1,1 +1,1 @@
-"""Masks as people save them: what a file holds, and what a data set's values mean."""
+"""Reads segmentation masks in any common format, and infers what their values mean."""

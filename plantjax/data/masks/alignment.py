@@ -1,4 +1,4 @@
-"""Whether masks were drawn on their photos as those are shown, or as they are stored.
+"""Infers whether masks were drawn on the upright photos or on the pixels as they are stored.
 
 The two differ where a photo has an EXIF orientation and its mask has none.
 """
@@ -16,10 +16,10 @@ from plantjax.data.masks.encoding import MaskEncoding
 from plantjax.data.masks.values import Mask, MaskSummary
 
 ORIENTATIONS = ("auto", "upright", "stored")
-_SIDE = 48
-# How many times better one way must fit than the other, and how well at the least.
-_LIKELY, _SURE = (1.3, 0.05), (2.5, 0.25)
-_MAJORITY = 0.8
+_SIDE = 48  # Photos and masks are compared at this size.
+# Each is (min_ratio, min_score): how far one orientation must beat the other, and how well it fits.
+_LIKELY, _CERTAIN = (1.3, 0.05), (2.5, 0.25)
+_MIN_AGREEMENT = 0.8
 
 
 def check_sizes(photos: Sequence[Photo], masks: Sequence[MaskSummary]) -> None:
@@ -27,63 +27,69 @@ def check_sizes(photos: Sequence[Photo], masks: Sequence[MaskSummary]) -> None:
         f"{mask.path} is {mask.size[1]} x {mask.size[0]}, "
         f"its photo {photo.size[1]} x {photo.size[0]}"
         for photo, mask in zip(photos, masks, strict=True)
-        if photo.size != mask.size and _by_size(photo, mask) != "stored"
+        if photo.size != mask.size and _orientation_by_size(photo, mask) != "stored"
     ]:
         raise UserError(
             f"A mask must have the size of its photo. Redo these:{indented_list(wrong)}"
         )
 
 
-def turn(photo: Photo, mask: MaskSummary, orientation: str) -> int:
-    """The EXIF orientation by which to turn the mask, given its data set's `orientation`."""
-    is_stored = _is_in_doubt(photo, mask) and (_by_size(photo, mask) or orientation) == "stored"
-    return photo.orientation if is_stored else 1
+def exif_orientation(photo: Photo, mask: MaskSummary, orientation: str) -> int:
+    """The EXIF orientation to apply to the mask, given its data set's `orientation`."""
+    is_stored = (_orientation_by_size(photo, mask) or orientation) == "stored"
+    return photo.orientation if is_stored and _lacks_exif_tag(photo, mask) else 1
 
 
-def decide(photos: Sequence[Photo], masks: Sequence[MaskSummary], encoding: MaskEncoding) -> str:
-    """For the masks whose size does not tell; "auto" if there are none."""
-    pairs = [pair for pair in zip(photos, masks, strict=True) if _is_in_doubt(*pair)]
-    unsized = [pair for pair in pairs if not _by_size(*pair)]
-    if not unsized:
+def infer_orientation(
+    photos: Sequence[Photo], masks: Sequence[MaskSummary], encoding: MaskEncoding
+) -> str:
+    """Votes on the orientation of the masks whose size does not reveal it: "auto" if none."""
+    pairs = [pair for pair in zip(photos, masks, strict=True) if _lacks_exif_tag(*pair)]
+    ambiguous = [pair for pair in pairs if not _orientation_by_size(*pair)]
+    if not ambiguous:
         return "auto"
-    paths = [photo.path for photo, _ in unsized]
-    found = for_each("aligning masks", paths, lambda i: _fits(*unsized[i], encoding))
-    fits = {path: fit for path, fit in zip(paths, found, strict=True) if fit}
-    if not fits:
+    paths = [photo.path for photo, _ in ambiguous]
+    results = for_each("aligning masks", paths, lambda i: _fit_scores(*ambiguous[i], encoding))
+    scores = {path: result for path, result in zip(paths, results, strict=True) if result}
+    if not scores:
         return "upright"
-    votes = [way for fit in fits.values() if (way := _better(fit, *_LIKELY))]
-    votes = votes or [way for pair in pairs if (way := _by_size(*pair))]
-    way = max(ORIENTATIONS[1:], key=votes.count)
-    against = [path for path, fit in fits.items() if _better(fit, *_SURE) not in ("", way)]
-    if votes and votes.count(way) >= _MAJORITY * len(votes) and not against:
-        return way
-    doubt = "seem to lie otherwise than the rest" if against else "could lie either way"
+    votes = [vote for score in scores.values() if (vote := _vote(score, *_LIKELY))]
+    votes = votes or [vote for pair in pairs if (vote := _orientation_by_size(*pair))]
+    winner = max(("upright", "stored"), key=votes.count)
+    outliers = [p for p, score in scores.items() if _vote(score, *_CERTAIN) not in ("", winner)]
+    if votes and votes.count(winner) >= _MIN_AGREEMENT * len(votes) and not outliers:
+        return winner
+    problem = "seem oriented differently than the rest" if outliers else "could fit either way"
     raise UserError(
-        f"These photos are turned by an EXIF tag that their masks lack, and the masks {doubt}:"
-        f"{indented_list(list(map(str, against or paths)))}\n"
+        f"These photos have an EXIF orientation that their masks lack, and the masks {problem}:"
+        f"{indented_list(list(map(str, outliers or paths)))}\n"
         "Save photos and masks upright, with no tag. Or, to train, set data.mask_orientation to "
         "`upright` if all were drawn on the photos as a viewer shows them, and else to `stored`."
     )
 
 
-def _better(fits: tuple[float, float], lead: float, least: float) -> str:
-    if max(fits) <= max(lead * min(fits), least):
+def _vote(scores: tuple[float, float], min_ratio: float, min_score: float) -> str:
+    """The orientation with the clearly higher score, or "" if there is none."""
+    if max(scores) <= max(min_ratio * min(scores), min_score):
         return ""
-    return "upright" if fits[0] > fits[1] else "stored"
+    return "upright" if scores[0] > scores[1] else "stored"
 
 
-def _is_in_doubt(photo: Photo, mask: MaskSummary) -> bool:
+def _lacks_exif_tag(photo: Photo, mask: MaskSummary) -> bool:
     return photo.orientation != 1 and mask.orientation == 1
 
 
-def _by_size(photo: Photo, mask: MaskSummary) -> str:
-    if not _is_in_doubt(photo, mask) or photo.orientation < 5 or photo.size[0] == photo.size[1]:
+def _orientation_by_size(photo: Photo, mask: MaskSummary) -> str:
+    """The orientation that the mask's size implies, or "". Only EXIF 5 to 8 swap the two sides."""
+    if not _lacks_exif_tag(photo, mask) or photo.orientation < 5 or photo.size[0] == photo.size[1]:
         return ""
     return {photo.size: "upright", photo.size[::-1]: "stored"}.get(mask.size, "")
 
 
-def _fits(photo: Photo, mask: MaskSummary, encoding: MaskEncoding) -> tuple[float, float] | None:
-    """How well the mask fits the photo's colours, upright and as stored. None if it is the same."""
+def _fit_scores(
+    photo: Photo, mask: MaskSummary, encoding: MaskEncoding
+) -> tuple[float, float] | None:
+    """The R² of colour on class if the mask is upright, and if stored. None if it is symmetric."""
     image = decode.with_short_side(photo.path, _SIDE).resize((_SIDE, _SIDE))
     upright = resized_mask(encoding.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
     stored = np.asarray(decode.turned(Image.fromarray(upright), photo.orientation))
@@ -91,10 +97,10 @@ def _fits(photo: Photo, mask: MaskSummary, encoding: MaskEncoding) -> tuple[floa
         return None
     pixels = np.asarray(image, float)
 
-    def explained(labels: np.ndarray) -> float:
+    def explained_variance(labels: np.ndarray) -> float:
         within = sum(
             pixels[labels == n].var(axis=0).sum() * np.mean(labels == n) for n in np.unique(labels)
         )
         return 1 - within / max(pixels.var(axis=(0, 1)).sum(), 1e-9)
 
-    return explained(upright), explained(stored)
+    return explained_variance(upright), explained_variance(stored)

@@ -1,4 +1,4 @@
-"""Masks in colour."""
+"""Draws masks in colour over their photos."""
 
 import numpy as np
 from PIL import Image
@@ -14,5 +14,5 @@ def overlay(
     photo: Image.Image, mask: np.ndarray, colours: np.ndarray = CLASS_COLOURS, opacity: int = 130
 ) -> Image.Image:
     """The photo with each foreground class of `mask` [H, W] in its colour."""
-    cover = Image.fromarray(np.uint8(opacity * ((mask > 0) & (mask != IGNORED))))
-    return Image.composite(Image.fromarray(colours[mask]), photo, cover)
+    alpha = Image.fromarray(np.uint8(opacity * ((mask > 0) & (mask != IGNORED))))
+    return Image.composite(Image.fromarray(colours[mask]), photo, alpha)

@@ -1,4 +1,4 @@
-"""Tells masks with a value per class from masks with a value per leaf, by the values' shapes."""
+"""Tells semantic masks (a value per class) from instance masks (a value per leaf) by shape."""
 
 import collections
 import dataclasses
@@ -9,70 +9,71 @@ import numpy as np
 
 from plantjax.augment.preprocessing import IGNORED
 from plantjax.data.masks.encoding import MaskEncoding
-from plantjax.data.masks.values import Mask, MaskSummary, text
+from plantjax.data.masks.values import Mask, MaskSummary, format_value
 
 T = TypeVar("T")
-FEW_VALUES = 6  # With the background's. Up to here, values are more likely classes than leaves.
+FEW_VALUES = 6  # Up to this many values, with the background, classes are likelier than leaves.
 _MASKS_SAMPLED, _VALUES_SAMPLED = 12, 32
 _NEIGHBOURS = np.ones((3, 3), bool)
 
 
 class _Shape(NamedTuple):
-    """Of one value in one mask."""
+    """The region that one value covers in one mask."""
 
-    is_scattered: bool  # Over several patches.
-    is_enclosed: bool  # By other values, as a lesion is.
-    is_solid: bool  # Stray pixels and shades along an edge are not.
+    is_scattered: bool  # It has several sizeable connected components.
+    is_enclosed: bool  # It does not touch the background, like a lesion inside a leaf.
+    is_solid: bool  # It survives erosion, unlike stray pixels and anti-aliased edges.
 
 
-def are_classes(reading: MaskEncoding, summaries: Sequence[MaskSummary]) -> bool:
-    """A leaf is one patch that borders the background. Whether the values usually are not.
+def look_like_classes(encoding: MaskEncoding, summaries: Sequence[MaskSummary]) -> bool:
+    """Whether the values are unlike leaves, which are single regions that touch the background.
 
-    Among few values, one that is unlike a leaf is enough. Among many leaves, some always are.
+    With few values, one that is usually unlike a leaf is enough. Among many leaves some always
+    are, so then most regions must be scattered.
     """
-    mixed = [summary for summary in summaries if len(_foreground(reading, summary)) > 1]
+    multivalued = [summary for summary in summaries if len(_foreground(encoding, summary)) > 1]
     by_value = collections.defaultdict(list)
-    for summary in _sample(mixed or summaries, _MASKS_SAMPLED):
-        for value, shape in _shapes(reading, summary):
+    for summary in _sample(multivalued or summaries, _MASKS_SAMPLED):
+        for value, shape in _shapes(encoding, summary):
             by_value[value].append(shape)
-    if _mostly([shape.is_scattered for own in by_value.values() for shape in own]):
+    if _majority([shape.is_scattered for shapes in by_value.values() for shape in shapes]):
         return True
     return len(by_value) < FEW_VALUES and any(
-        _mostly([shape.is_solid and (shape.is_scattered or shape.is_enclosed) for shape in own])
-        for own in by_value.values()
+        _majority([s.is_solid and (s.is_scattered or s.is_enclosed) for s in shapes])
+        for shapes in by_value.values()
     )
 
 
-def _shapes(reading: MaskEncoding, summary: MaskSummary) -> Iterator[tuple[int, _Shape]]:
+def _shapes(encoding: MaskEncoding, summary: MaskSummary) -> Iterator[tuple[int, _Shape]]:
     from scipy import ndimage  # Slow to import.
 
-    values = _sample(_foreground(reading, summary), _VALUES_SAMPLED)  # Class numbers have 8 bits.
-    labels = {text(value): number for number, value in enumerate(values, 1)}
-    numbering = dataclasses.replace(
-        reading, labels={**labels, "0": 0, **reading.labels}, other=len(values) + 1
+    values = _sample(_foreground(encoding, summary), _VALUES_SAMPLED)  # Labels must fit in uint8.
+    labels = {format_value(value): number for number, value in enumerate(values, 1)}
+    per_value = dataclasses.replace(
+        encoding, labels={**labels, "0": 0, **encoding.labels}, other=len(values) + 1
     )
-    mask = numbering.apply(Mask.of(summary.path))
-    outside = ndimage.maximum_filter((mask == 0) | (mask == IGNORED), 3)
+    mask = per_value.apply(Mask.of(summary.path))
+    near_background = ndimage.maximum_filter((mask == 0) | (mask == IGNORED), 3)
     for number, box in enumerate(ndimage.find_objects(mask, len(values)), 1):
         if box:
-            own = mask[box] == number
-            sizes = np.bincount(ndimage.label(own, _NEIGHBOURS)[0].ravel())[1:]
+            region = mask[box] == number
+            sizes = np.bincount(ndimage.label(region, _NEIGHBOURS)[0].ravel())[1:]
             shape = _Shape(
                 is_scattered=len(sizes[sizes > sizes.sum() / 20]) > 1,
-                is_enclosed=not outside[box][own].any(),
-                is_solid=ndimage.binary_erosion(own, _NEIGHBOURS).any(),
+                is_enclosed=not near_background[box][region].any(),
+                is_solid=ndimage.binary_erosion(region, _NEIGHBOURS).any(),
             )
             yield values[number - 1], shape
 
 
-def _foreground(reading: MaskEncoding, summary: MaskSummary) -> list[int]:
-    return [v for v in reading.values_of(summary) if v and reading.label(v) != IGNORED]
+def _foreground(encoding: MaskEncoding, summary: MaskSummary) -> list[int]:
+    return [v for v in encoding.values_of(summary) if v and encoding.label(v) != IGNORED]
 
 
-def _sample(items: Sequence[T], least: int) -> Sequence[T]:
-    """Evenly spread, and fewer than twice the `least`."""
-    return items[:: max(len(items) // least, 1)]
+def _sample(items: Sequence[T], min_size: int) -> Sequence[T]:
+    """Evenly spaced items: all of them, or between `min_size` and twice as many."""
+    return items[:: max(len(items) // min_size, 1)]
 
 
-def _mostly(verdicts: Sequence[bool]) -> bool:
+def _majority(verdicts: Sequence[bool]) -> bool:
     return 2 * sum(verdicts) > len(verdicts)

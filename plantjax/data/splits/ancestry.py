@@ -1,4 +1,4 @@
-"""What a model has been trained on, in any run, and so can never be scored on."""
+"""Tracks the photos that earlier runs trained on, so that a derived run is never scored on them."""
 
 import contextlib
 import dataclasses
@@ -18,24 +18,26 @@ NO_SIGNATURES = np.zeros((0, 32, 32), np.uint8)
 class Grouping(NamedTuple):
     """How a run grouped its photos."""
 
-    source: str  # As data.groups takes it.
-    copy: str = ""  # If that is a file: the run folder's own, for when the original is gone.
+    source: str  # A value of data.groups.
+    copy: str = ""  # The run folder's copy of a `source` file, in case the original is deleted.
 
 
 @dataclasses.dataclass(frozen=True)
 class Ancestry:
-    links: frozenset[Link] = frozenset()  # Contents and groups that were trained on.
-    selected: frozenset[str] = frozenset()  # Contents on which a best epoch was chosen.
-    groupings: tuple[Grouping, ...] = ()  # The latest first.
-    # Of the photos that were trained on, by which their near-duplicates are known.
+    """The data seen by all the runs that a run builds on."""
+
+    links: frozenset[Link] = frozenset()  # The content hashes and groups that were trained on.
+    selected: frozenset[str] = frozenset()  # Hashes of the photos used to select a best epoch.
+    groupings: tuple[Grouping, ...] = ()  # The latest run's comes first.
+    # Grey thumbnails of the training photos, uint8 [N, 32, 32], to recognise near-duplicates.
     signatures: np.ndarray = dataclasses.field(default_factory=NO_SIGNATURES.copy, compare=False)
 
     @classmethod
     def of_run(cls, samples: Sequence[Sample], signatures: np.ndarray) -> "Ancestry":
         links: set[Link] = set()
-        for unit in units([sample.certain_links for sample in samples]):
-            if any(samples[i].split in ("train", UNUSED) for i in unit):
-                links.update(link for i in unit for link in samples[i].links)
+        for cluster in units([sample.certain_links for sample in samples]):
+            if any(samples[i].split in ("train", UNUSED) for i in cluster):
+                links.update(link for i in cluster for link in samples[i].links)
         selected = frozenset(sample.sha256 for sample in samples if sample.split == "val")
         return cls(frozenset(links), selected, (), signatures)
 
@@ -47,40 +49,43 @@ class Ancestry:
         )
 
     def grouped(self, index: Index) -> Index:
-        """Photos that have no groups take an earlier run's, and any doubt is noted."""
+        """Applies an earlier run's grouping to data without groups, and notes any that fails."""
         for grouping in self.groupings:
-            regrouped = next(_applied(grouping, index), None)
+            regrouped = next(_try_grouping(grouping, index), None)
             if regrouped is None:
                 index = index.with_note(
                     f"An earlier run's groups, {grouping.source}, do not apply to these photos. "
-                    "New photos of what it trained on are known only if they have the same groups."
+                    "New photos of the plants that it trained on are recognised only if they have "
+                    "the same group names."
                 )
             elif not any(sample.group for sample in index.samples):
                 index = regrouped.with_note(f"Grouped by {grouping.source}, as in the earlier run.")
         return index
 
     def trained_files(self, index: Index, copies: Collection[str] = ()) -> frozenset[str]:
-        """Of hashed photos, those that were trained on, their `copies`, and all tied to them."""
+        """The files that were trained on, their `copies`, and every file linked to either."""
         if not self.links:
             return frozenset()
         samples, links = index.samples, [set(sample.certain_links) for sample in index.samples]
-        for regrouped in (found for way in self.groupings for found in _applied(way, index)):
-            for known, sample in zip(links, regrouped.samples, strict=True):
-                known.update(sample.certain_links)
-        is_seen = [
-            bool(own & self.links) or s.file in copies
-            for s, own in zip(samples, links, strict=True)
-        ]
-        tied = (unit for unit in units(links) if any(is_seen[i] for i in unit))
-        return frozenset(samples[i].file for unit in tied for i in unit)
+        for grouping in self.groupings:
+            for regrouped in _try_grouping(grouping, index):
+                for sample_links, sample in zip(links, regrouped.samples, strict=True):
+                    sample_links.update(sample.certain_links)
+        return frozenset(
+            samples[i].file
+            for cluster in units(links)
+            if any(links[i] & self.links or samples[i].file in copies for i in cluster)
+            for i in cluster
+        )
 
     def familiar_files(self, index: Index) -> frozenset[str]:
-        """Photos with the name of a group that was trained on, where either group is a guess."""
+        """The files whose group has the name of a trained group, even if either was inferred."""
         names = {name for kind, name in self.links if kind in ("group", "guess")}
         return frozenset(s.file for s in index.samples if s.group.casefold() in names)
 
 
-def _applied(grouping: Grouping, index: Index) -> Iterator[Index]:
+def _try_grouping(grouping: Grouping, index: Index) -> Iterator[Index]:
+    """Yields `index` grouped by the original source and then by its copy, where those apply."""
     for source in filter(None, grouping):
         with contextlib.suppress(UserError):  # One run's groups need not apply to other data.
             yield groups.assign(index, source)

@@ -1,4 +1,4 @@
-"""Which photos hang together, through their content, their groups or their similarity."""
+"""Clusters of photos that are connected by identical content, a shared group or similarity."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,25 +9,26 @@ from plantjax.data.index import Link
 
 
 def numbered(links: Sequence[Collection[Link]]) -> np.ndarray:
-    """From each photo's links, the number of its unit: int [N], from 0."""
-    first: dict[Link, int] = {}
-    pairs = [(i, first.setdefault(link, i)) for i, own in enumerate(links) for link in own]
+    """Each photo's cluster id, int [N]. Photos that share a link are in the same cluster."""
+    first_row: dict[Link, int] = {}
+    pairs = [(i, first_row.setdefault(link, i)) for i, row in enumerate(links) for link in row]
     return components(np.array(pairs, int).reshape(-1, 2), len(links))
 
 
 def units(links: Sequence[Collection[Link]]) -> list[list[int]]:
-    """From each photo's links, the positions of those that they hold together."""
+    """The indices of the photos in each cluster, given each photo's links."""
     return members(numbered(links))
 
 
 def components(pairs: np.ndarray, count: int) -> np.ndarray:
-    """A number for each of `count` photos, which `pairs` [P, 2] share: int [N]."""
+    """The cluster id of each of `count` photos, given the edges `pairs` [P, 2]: int [count]."""
     graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def members(numbers: np.ndarray) -> list[list[int]]:
-    found: dict[int, list[int]] = {}
-    for i, number in enumerate(numbers.tolist()):
-        found.setdefault(number, []).append(i)
-    return list(found.values())
+def members(cluster_ids: np.ndarray) -> list[list[int]]:
+    """Cluster ids [N] -> the indices in each cluster, in order of first appearance."""
+    clusters: dict[int, list[int]] = {}
+    for i, cluster_id in enumerate(cluster_ids.tolist()):
+        clusters.setdefault(cluster_id, []).append(i)
+    return list(clusters.values())

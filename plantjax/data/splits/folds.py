@@ -1,8 +1,8 @@
-"""Folds of the training photos: stratified, and never through a group or a copy."""
+"""Stratified group k-fold of the training photos, which also keeps near-duplicates together."""
 
 import collections
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from plantjax.core.errors import UserError
 from plantjax.data.index import FOLD, Sample
@@ -15,45 +15,45 @@ def hold_out(
     """Moves one fold out of training. Files that an earlier run `trained` on stay there."""
     if folds < 2 or fold >= folds:
         raise UserError(
-            f"data.folds={folds} and data.fold={fold} do not fit: use 2 folds or more, and count "
-            "the fold from 0."
+            f"data.folds={folds} and data.fold={fold} do not fit together: use at least 2 folds, "
+            "and number them from 0."
         )
     rows = [i for i, sample in enumerate(samples) if sample.split == "train"]
-    units = [
-        [rows[i] for i in unit]
-        for unit in connected_components.units([samples[i].links for i in rows])
+    clusters = [
+        [rows[i] for i in cluster]
+        for cluster in connected_components.units([samples[i].links for i in rows])
     ]
-    units.sort(key=lambda unit: (-len(unit), min(holdout.lot(seed, samples[i]) for i in unit)))
-    classes = [collections.Counter(samples[i].target for i in unit) for unit in units]
-    places = _dealt(classes, folds)
+    clusters.sort(key=lambda cluster: (-len(cluster), holdout.shuffle_key(seed, samples, cluster)))
+    class_counts = [collections.Counter(samples[i].target for i in cluster) for cluster in clusters]
+    assignments = list(zip(clusters, class_counts, _assign_folds(class_counts, folds), strict=True))
 
-    # A class that lies wholly in this fold keeps a unit to train on.
-    taught = {
-        name for own, place in zip(classes, places, strict=True) if place != fold for name in own
-    }
-    held: set[int] = set()
-    for unit, own, place in zip(units, classes, places, strict=True):
-        if place == fold and own.keys() <= taught:
-            held.update(unit if all(samples[i].file not in trained for i in unit) else ())
-        taught.update(own)
-    if not held:
+    # A class that falls entirely in this fold keeps one cluster to train on.
+    train_classes = {name for _, counts, k in assignments if k != fold for name in counts}
+    held_out: set[int] = set()
+    for cluster, counts, k in assignments:
+        is_unseen = all(samples[i].file not in trained for i in cluster)
+        if k == fold and is_unseen and counts.keys() <= train_classes:
+            held_out.update(cluster)
+        train_classes.update(counts)
+    if not held_out:
         raise UserError(
-            f"Fold {fold} of {folds} would be empty: the training photos form {len(units):,} "
+            f"Fold {fold} of {folds} would be empty: the training photos form {len(clusters):,} "
             "independent groups"
             + (f", and an earlier run has trained on {len(trained):,} photos" if trained else "")
             + ". Use fewer folds."
         )
-    return [dataclasses.replace(s, split=FOLD) if i in held else s for i, s in enumerate(samples)]
+    return [
+        dataclasses.replace(s, split=FOLD) if i in held_out else s for i, s in enumerate(samples)
+    ]
 
 
-def _dealt(units: Sequence[collections.Counter[str]], folds: int) -> list[int]:
-    """Each unit goes to the fold that has the least of its classes so far, or else the smallest."""
-    held = [collections.Counter[str]() for _ in range(folds)]
-    sizes, places = [0] * folds, []
-    for unit in units:
-        crowding = [sum(n * own[name] for name, n in unit.items()) for own in held]
-        *_, place = min(zip(crowding, sizes, range(folds), strict=True))
-        held[place].update(unit)
-        sizes[place] += unit.total()
-        places.append(place)
-    return places
+def _assign_folds(class_counts: Sequence[collections.Counter[str]], folds: int) -> Iterator[int]:
+    """Gives each cluster the fold with the fewest photos of its classes, or if tied, of all."""
+    fold_counts = [collections.Counter[str]() for _ in range(folds)]
+    sizes = [0] * folds
+    for counts in class_counts:
+        overlaps = [sum(n * in_fold[name] for name, n in counts.items()) for in_fold in fold_counts]
+        *_, fold = min(zip(overlaps, sizes, range(folds), strict=True))
+        fold_counts[fold].update(counts)
+        sizes[fold] += counts.total()
+        yield fold

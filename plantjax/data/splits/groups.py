@@ -1,4 +1,4 @@
-"""Which photos belong together: those of one leaf, plant or plot."""
+"""Reads data.groups, which says which photos show the same leaf, plant or plot."""
 
 import collections
 import dataclasses
@@ -16,7 +16,7 @@ NONE = "none"
 
 
 def assign(index: Index, source: str) -> Index:
-    """Groups from `source`, the value of data.groups, or if that is empty from the layout's own."""
+    """Sets each sample's group from `source` (data.groups), or else from the layout's default."""
     source = source or index.groups
     if source.lower() in ("", NONE):
         return dataclasses.replace(index, groups="")
@@ -45,14 +45,14 @@ def assign(index: Index, source: str) -> Index:
 
 
 def too_few_matched(index: Index, source: str) -> list[str]:
-    """A refusal, if `source` has missed most photos. A leaf map is known to miss many."""
+    """Returns an error message if `source` misses most photos. Only a leaf map may do that."""
     missed, photos = [s.file for s in index.samples if not s.group], len(index.samples)
     if source.lower() in ("", NONE) or is_leaf_map(source) or 2 * len(missed) <= photos:
         return []
     return [
         f"data.groups={source} matches only {photos - len(missed):,} of {photos:,} photos. "
-        f"It misses {missed[0]}, for one. Make it match half of them or more; a photo that "
-        "stands alone can have a group of its own."
+        f"It misses {missed[0]}, for example. Make it match at least half of them; a photo that "
+        "is unrelated to the others can have a group of its own."
     ]
 
 
@@ -97,30 +97,30 @@ def _from_table(index: Index, path: Path) -> list[str]:
             f"{path} has the columns {', '.join(table.header)}. Name one of them group."
         )
 
-    # A row and a photo match where the path of one ends the path of the other.
-    exact, whole, ending = (collections.defaultdict(set) for _ in range(3))
+    # A row matches a photo if either path is a suffix of the other.
+    by_name, by_path, by_suffix = (collections.defaultdict(set) for _ in range(3))
     for name, group in zip(table.cells(file_title), table.cells(group_title), strict=True):
-        tails = _tails(name)
-        exact[name].add(group)
-        whole[tails[0]].add(group)
-        for tail in tails:
-            ending[tail].add(group)
+        suffixes = _path_suffixes(name)
+        by_name[name].add(group)
+        by_path[suffixes[0]].add(group)
+        for suffix in suffixes:
+            by_suffix[suffix].add(group)
 
     groups = []
     for sample in index.samples:
-        named, bare = _tails(sample.file), _tails(os.path.splitext(sample.file)[0])
-        found = next((whole[tail] for tail in named + bare if tail in whole), set())
-        found = exact[sample.file] or found or ending[named[0]] or ending[bare[0]]
-        if len(found) > 1:
+        paths, stems = _path_suffixes(sample.file), _path_suffixes(os.path.splitext(sample.file)[0])
+        matches = next((by_path[suffix] for suffix in paths + stems if suffix in by_path), set())
+        matches = by_name[sample.file] or matches or by_suffix[paths[0]] or by_suffix[stems[0]]
+        if len(matches) > 1:
             raise UserError(
-                f"{path} puts {sample.file} in several groups: {', '.join(sorted(found))}. "
-                "Give each photo one row, with its folders if its name recurs."
+                f"{path} puts {sample.file} in several groups: {', '.join(sorted(matches))}. "
+                "Give each photo one row, and include its folders if its name is not unique."
             )
-        groups.append(next(iter(found), ""))
+        groups.append(next(iter(matches), ""))
     return groups
 
 
-def _tails(path: str) -> list[str]:
-    """a/b/c, b/c, c."""
+def _path_suffixes(path: str) -> list[str]:
+    """For a/b/c, returns a/b/c, b/c and c."""
     parts = [part for part in re.split(r"[\\/]", loose_name(path)) if part != "."]
     return ["/".join(parts[i:]) for i in range(len(parts))] or [""]

@@ -10,20 +10,20 @@ from plantjax.data.images import cache
 from plantjax.data.images.photos import Photo
 from plantjax.data.index import Index, Sample
 from plantjax.data.splits import connected_components, series
-from plantjax.data.splits.similarity import NEAREST, Similarity, grey
+from plantjax.data.splits.similarity import NUM_NEIGHBOURS, Similarity, grey
 
-_COPY = 0.88  # The least correlation of a copy with its original.
-_MOST_COPIES = 64
-_STILL = 0.8  # Copies of one photo typically differ by less than this anywhere,
-_EXACT = 0.5  # and those against a background that many photos share, always by less than this.
-_SPOT = 7  # Re-encoding spreads its noise. A higher peak is a small object that differs.
-_STANDS_OUT = 0.18  # A copy is at most this share as far from a photo as the next nearest is.
+_MIN_CORRELATION = 0.88  # Between a copy and its original.
+_MAX_COPIES = 64  # More unflipped matches than this are taken to share only their background.
+_MAX_TYPICAL_DIFFERENCE = 0.8  # The median `max_difference` among copies of one photo is lower.
+_NOISE_DIFFERENCE = 0.5  # Up to this `max_difference`, two photos differ only by noise.
+_MAX_PEAK_RATIO = 7  # Re-encoding noise is spread out. A higher peak is a small object.
+_LOWE_RATIO = 0.18  # A copy's distance, at most, as a fraction of the next nearest photo's.
 
 Pair = tuple[str, str]
 
 
 class Series(NamedTuple):
-    files: tuple[str, ...]  # In order.
+    files: tuple[str, ...]  # In time order.
     gap: int  # Frames to leave out between two splits.
 
 
@@ -31,177 +31,176 @@ class Series(NamedTuple):
 class NearDuplicates:
     copies: Sequence[Pair] = ()
     series: Sequence[Series] = ()
-    neighbours: Sequence[Pair] = ()  # Frames of a series.
+    neighbours: Sequence[Pair] = ()  # Nearby frames of a series.
 
 
-class _Compared(NamedTuple):
-    """Every pair that the search has looked at."""
+class _Comparisons(NamedTuple):
+    """Every pair that the search has compared, with the fields of its `Match`."""
 
     pairs: np.ndarray  # [P, 2]
     correlation: np.ndarray  # [P]
-    worst: np.ndarray  # [P]
-    peak: np.ndarray  # [P]
-    is_alike: np.ndarray  # [P]: whether they are identical, or correlate as copies do.
+    max_difference: np.ndarray  # [P]
+    peak_ratio: np.ndarray  # [P]
+    is_similar: np.ndarray  # [P]: whether the photos are identical, or correlate as copies do.
 
 
 def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], NearDuplicates]:
-    """The samples, each with the name of its set of copies or its block in `alike`."""
+    """Returns the samples, with `alike` naming each one's set of copies or block, and the pairs."""
     samples = index.samples
     similarity = Similarity(grey(cache.thumbnails(photos)))
     labels = list(map(index.class_of, samples))
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    _, classes, class_sizes = np.unique(labels, return_inverse=True, return_counts=True)
     compared = _compare(similarity, [s.sha256 for s in samples], [s.group for s in samples])
-    alike = compared.pairs[compared.is_alike]
-    limits = _copy_limits(similarity, alike, np.minimum(counts[classes] / 2, _MOST_COPIES))
+    similar = compared.pairs[compared.is_similar]
+    limits = _copy_limits(similarity, similar, np.minimum(class_sizes[classes] / 2, _MAX_COPIES))
     copies = _copies(compared, limits)
-    # Within a crowd each photo counts for itself, or a slow series would be one chain of copies.
-    originals = connected_components.components(
-        copies[np.isinf(limits[copies[:, 0]])], len(samples)
-    )
+    # Photos that share a background are not merged, or a slow series would collapse into one.
+    copy_ids = connected_components.components(copies[np.isinf(limits[copies[:, 0]])], len(samples))
 
-    names, found, neighbours = [""] * len(samples), [], [alike[:0]]
-    for frames in _series(similarity, samples, alike, originals, classes):
-        limits[frames] = limits[frames].clip(max=_EXACT)
+    names, all_series, neighbours = [""] * len(samples), [], [similar[:0]]
+    for frames in _find_series(similarity, samples, similar, copy_ids, classes):
+        limits[frames] = limits[frames].clip(max=_NOISE_DIFFERENCE)
         if _is_grouped(samples[frames[0]]):
             continue
-        length = series.block_length(int(counts[classes[frames]].min()))
+        length = series.block_length(int(class_sizes[classes[frames]].min()))
         gap = series.gap_length(length)
-        found.append(Series(tuple(samples[i].file for i in frames), gap))
+        all_series.append(Series(tuple(samples[i].file for i in frames), gap))
         neighbours.append(series.neighbours(similarity, frames, gap))
         for block in series.blocks(frames, [samples[i].given_split for i in frames], length):
             for i in block:
                 names[i] = series.block_name(samples[block[0]].sha256)
-    copies = _copies(compared, limits)  # Again, now that each series is a crowd.
-    # Frames are held together by their blocks: through copies, a still series would be one chain.
-    is_loose = np.array([not name for name in names])
-    for members in connected_components.members(
-        connected_components.components(copies[is_loose[copies].all(1)], len(samples))
+    copies = _copies(compared, limits)  # The frames of a series now have stricter limits.
+    # Frames are clustered only by block, since copies would chain a static series into one cluster.
+    has_no_block = np.array([not name for name in names])
+    for cluster in connected_components.members(
+        connected_components.components(copies[has_no_block[copies].all(1)], len(samples))
     ):
-        for i in members if len(members) > 1 else ():
-            names[i] = f"copies {samples[members[0]].sha256[:16]}"
+        if len(cluster) > 1:
+            for i in cluster:
+                names[i] = f"copies {samples[cluster[0]].sha256[:16]}"
 
-    def named(rows: np.ndarray) -> list[Pair]:
-        return [(samples[i].file, samples[j].file) for i, j in rows.tolist()]
+    def file_pairs(pairs: np.ndarray) -> list[Pair]:
+        return [(samples[i].file, samples[j].file) for i, j in pairs.tolist()]
 
     marked = [
         dataclasses.replace(s, alike=n) if n else s for s, n in zip(samples, names, strict=True)
     ]
-    return marked, NearDuplicates(named(copies), found, named(np.vstack(neighbours)))
+    return marked, NearDuplicates(file_pairs(copies), all_series, file_pairs(np.vstack(neighbours)))
 
 
 def copies_among(thumbnails: np.ndarray) -> np.ndarray:
     """int [P, 2]: the near-duplicates among grey thumbnails [N, S, S] with no names or labels."""
     similarity, count = Similarity(thumbnails), len(thumbnails)
     compared = _compare(similarity, [row.tobytes() for row in thumbnails], [""] * count)
-    limits = _copy_limits(similarity, compared.pairs[compared.is_alike], np.full(count, np.inf))
+    limits = _copy_limits(similarity, compared.pairs[compared.is_similar], np.full(count, np.inf))
     return _copies(compared, limits)
 
 
 def _compare(
     similarity: Similarity, contents: Sequence[Hashable], groups: Sequence[str]
-) -> _Compared:
-    """Each photo with those nearest to it. Photos with equal `contents` are identical."""
-    first: dict[Hashable, int] = {}
-    same = [(j, i) for i, own in enumerate(contents) if (j := first.setdefault(own, i)) != i]
+) -> _Comparisons:
+    """Compares each photo with its nearest neighbours. Equal `contents` mean identical photos."""
+    first_row: dict[Hashable, int] = {}
+    same = [(j, i) for i, key in enumerate(contents) if (j := first_row.setdefault(key, i)) != i]
     ones, rows = np.ones(len(same)), np.arange(len(contents))
-    rounds = [_Compared(np.array(same, int).reshape(-1, 2), ones, 1 - ones, 1 - ones, ones > 0)]
-    # With photos in a row as well, which show where a whole folder shares its background.
-    in_a_row = series.lagged(rows, 1)
-    extra = in_a_row[similarity.as_they_lie(in_a_row) > series.NEXT_FRAME]
+    rounds = [_Comparisons(np.array(same, int).reshape(-1, 2), ones, 1 - ones, 1 - ones, ones > 0)]
+    # Consecutive photos are compared too, which reveals a folder that shares one background.
+    consecutive = series.lagged(rows, 1)
+    extra = consecutive[similarity.correlation(consecutive) > series.MIN_FRAME_CORRELATION]
     while True:
         pairs = np.unique(np.vstack([similarity.candidates(rows), extra]), axis=0)
-        correlation, worst, peak = similarity.match(pairs)
-        # Seedlings can look alike too, so it takes more to join what the user has told apart.
-        is_apart = np.array(
-            [len({groups[i], groups[j]} - {""}) > 1 for i, j in pairs.tolist()], bool
-        )
-        is_alike = (correlation >= _COPY) & ~(is_apart & (worst > _EXACT))
-        rounds.append(_Compared(pairs, correlation, worst, peak, is_alike))
-        compared = _Compared(*map(np.concatenate, zip(*rounds, strict=True)))
-        # Many close copies fill one another's lists and hide the rest, so go on with one of each.
-        if np.bincount(pairs[is_alike].ravel()).max(initial=0) < NEAREST:
+        correlation, max_difference, peak_ratio = similarity.match(pairs)
+        # Different seedlings can look alike, so photos in different groups must match more closely.
+        num_groups = np.array([len({groups[i], groups[j]} - {""}) for i, j in pairs.tolist()])
+        is_vetoed = (num_groups > 1) & (max_difference > _NOISE_DIFFERENCE)
+        is_similar = (correlation >= _MIN_CORRELATION) & ~is_vetoed
+        rounds.append(_Comparisons(pairs, correlation, max_difference, peak_ratio, is_similar))
+        compared = _Comparisons(*map(np.concatenate, zip(*rounds, strict=True)))
+        if np.bincount(pairs[is_similar].ravel()).max(initial=0) < NUM_NEIGHBOURS:
             return compared
-        sets = connected_components.components(compared.pairs[compared.is_alike], len(contents))
-        rows, extra = np.sort(np.unique(sets, return_index=True)[1]), extra[:0]
+        # Close copies can fill a neighbour list and hide others, so repeat with one per cluster.
+        ids = connected_components.components(compared.pairs[compared.is_similar], len(contents))
+        rows, extra = np.sort(np.unique(ids, return_index=True)[1]), extra[:0]
 
 
-def _copies(compared: _Compared, limits: np.ndarray) -> np.ndarray:
-    """int [P, 2]: the alike pairs that owe it neither to chance nor to their background.
+def _copies(compared: _Comparisons, limits: np.ndarray) -> np.ndarray:
+    """int [P, 2]: the similar pairs whose similarity is due neither to chance nor to background.
 
-    Among many similar objects on one rig, some two correlate as copies do. But then others come
-    nearly as close, so a pair that differs visibly must pass Lowe's ratio test. In a crowd, where
-    `limits` [N] are finite, a pair may differ only by a little noise.
+    Among many similar objects on one rig, some two correlate as copies do, but then others come
+    nearly as close. So a pair that differs visibly must pass Lowe's ratio test. Photos that share a
+    background have finite `limits` [N], and may differ only by a little noise.
     """
-    pairs, correlation, worst, peak, is_alike = compared
-    sets = connected_components.components(pairs[is_alike], len(limits))[pairs]
-    is_between, runner_up = sets[:, 0] != sets[:, 1], np.zeros(len(limits))
-    for own in sets[is_between].T:
-        np.maximum.at(runner_up, own, correlation[is_between])
-    stands_out = 1 - correlation < _STANDS_OUT * (1 - runner_up[sets[:, 0]])
+    pairs, correlation, max_difference, peak_ratio, is_similar = compared
+    clusters = connected_components.components(pairs[is_similar], len(limits))[pairs]
+    crosses, runner_up = clusters[:, 0] != clusters[:, 1], np.zeros(len(limits))
+    for ends in clusters[crosses].T:
+        np.maximum.at(runner_up, ends, correlation[crosses])
+    passes_ratio_test = 1 - correlation < _LOWE_RATIO * (1 - runner_up[clusters[:, 0]])
     limit = limits[pairs[:, 0]]
-    is_close = np.where(
-        np.isinf(limit), stands_out | (worst <= _EXACT), (worst <= limit) & (peak <= _SPOT)
+    is_copy = np.where(
+        np.isinf(limit),
+        passes_ratio_test | (max_difference <= _NOISE_DIFFERENCE),
+        (max_difference <= limit) & (peak_ratio <= _MAX_PEAK_RATIO),
     )
-    return np.unique(pairs[is_alike & is_close], axis=0)
+    return np.unique(pairs[is_similar & is_copy], axis=0)
 
 
-def _copy_limits(similarity: Similarity, pairs: np.ndarray, most_copies: np.ndarray) -> np.ndarray:
-    """For each photo [N], how far a copy may differ from it anywhere.
+def _copy_limits(similarity: Similarity, pairs: np.ndarray, max_copies: np.ndarray) -> np.ndarray:
+    """The largest `max_difference` [N] that a copy of each photo may have. Usually it is infinite.
 
-    Photos that share a large background correlate as copies do. Such a crowd shows by its variety
-    or by being larger than `most_copies` [N]. Within it, a copy must be far closer than its
-    members typically are.
+    Photos that share a large background correlate as copies do. Such a cluster is recognised by
+    its variety, or by having more than `max_copies` [N] photos. Within it, a copy must be far
+    closer than a typical pair is.
     """
-    limits = np.full(len(most_copies), np.inf)
-    for members in connected_components.members(
+    limits = np.full(len(max_copies), np.inf)
+    for cluster in connected_components.members(
         connected_components.components(pairs, len(limits))
     ):
-        if len(members) >= series.LEAST_FRAMES:
-            mixed = np.random.default_rng(0).permutation(members)
-            some = series.sampled(np.column_stack([mixed, np.roll(mixed, 1)]))
-            _, typical, peak = map(np.median, similarity.match(some))
-            # A camera does not flip its frames.
-            is_many = (
-                len(members) > most_copies[members].max()
-                and np.median(similarity.as_they_lie(some)) >= _COPY
+        if len(cluster) >= series.MIN_FRAMES:
+            shuffled = np.random.default_rng(0).permutation(cluster)
+            random_pairs = series.sampled(np.column_stack([shuffled, np.roll(shuffled, 1)]))
+            _, difference, peak_ratio = map(np.median, similarity.match(random_pairs))
+            # A large cluster of flipped photos is augmented copies: a camera does not flip frames.
+            is_too_large = (
+                len(cluster) > max_copies[cluster].max()
+                and np.median(similarity.correlation(random_pairs)) >= _MIN_CORRELATION
             )
-            if typical > _STILL or peak > _SPOT or is_many:
-                limits[members] = min(_EXACT, typical / 4)
+            if difference > _MAX_TYPICAL_DIFFERENCE or peak_ratio > _MAX_PEAK_RATIO or is_too_large:
+                limits[cluster] = min(_NOISE_DIFFERENCE, difference / 4)
     return limits
 
 
 def _is_grouped(sample: Sample) -> bool:
-    """The user's groups go before blocks. An audit's blocks are found anew, with their gaps."""
+    """Groups override blocks. An audit's blocks do not count: they are found anew, with gaps."""
     return bool(sample.group) and not series.is_block(sample.group)
 
 
-def _series(
+def _find_series(
     similarity: Similarity,
     samples: Sequence[Sample],
-    alike: np.ndarray,
-    originals: np.ndarray,
+    similar: np.ndarray,
+    copy_ids: np.ndarray,
     classes: np.ndarray,
 ) -> Iterator[np.ndarray]:
-    """Each one's frames in order. They all have groups, or none has."""
+    """Yields each series' frames [F] in order. Either all of them have a group, or none has."""
     ranks = series.name_ranks([sample.file for sample in samples])
     is_grouped = np.array(list(map(_is_grouped, samples)))
 
     def scenes(links: np.ndarray) -> list[np.ndarray]:
-        """The links [P, 2] of each set of photos that they join, if it is large enough."""
+        """Divides `links` [P, 2] by cluster, dropping clusters too small to be a series."""
         links = links[is_grouped[links[:, 0]] == is_grouped[links[:, 1]]]
-        numbers = connected_components.components(links, len(samples))
-        links = links[np.bincount(numbers)[numbers[links[:, 0]]] >= series.LEAST_FRAMES]
-        return [links[rows] for rows in connected_components.members(numbers[links[:, 0]])]
+        ids = connected_components.components(links, len(samples))
+        links = links[np.bincount(ids)[ids[links[:, 0]]] >= series.MIN_FRAMES]
+        return [links[rows] for rows in connected_components.members(ids[links[:, 0]])]
 
-    is_free = np.ones(len(samples), bool)
-    successions = series.successions(similarity, ranks)
-    for own in scenes(np.vstack([alike, successions])):
-        frames = series.by_name(similarity, np.unique(own), ranks, originals, classes)
+    is_remaining = np.ones(len(samples), bool)
+    for links in scenes(np.vstack([similar, series.consecutive_pairs(similarity, ranks)])):
+        frames = series.order_by_name(similarity, np.unique(links), ranks, copy_ids, classes)
         if frames is not None:
-            is_free[frames] = False
+            is_remaining[frames] = False
             yield frames
-    # Without the successions, which are shortcuts through time if the names mean nothing.
-    for own in scenes(alike[is_free[alike].all(axis=1)]):
-        frames = series.by_similarity(similarity, own, originals, classes)
+    # If names do not encode time, links between consecutive names would scramble the order.
+    for links in scenes(similar[is_remaining[similar].all(axis=1)]):
+        frames = series.order_by_similarity(similarity, links, copy_ids, classes)
         if frames is not None:
             yield frames

@@ -1,4 +1,4 @@
-"""What a run keeps of each training photo, to know its copies when the photo itself is gone."""
+"""The grey thumbnails that a run stores, to recognise copies of its training photos later."""
 
 import numpy as np
 
@@ -11,9 +11,9 @@ def of(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def copies(known: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """bool [M]: which signatures of `new` [M, 32, 32] are near-duplicates of one in `known`."""
+    """bool [M]: which of `new` [M, 32, 32] are near-duplicates of any of `known` [N, 32, 32]."""
     if not len(known) or not len(new):
         return np.zeros(len(new), bool)
     both = np.concatenate([known, new])
-    sets = connected_components.components(near_duplicates.copies_among(both), len(both))
-    return np.isin(sets[len(known) :], sets[: len(known)])
+    clusters = connected_components.components(near_duplicates.copies_among(both), len(both))
+    return np.isin(clusters[len(known) :], clusters[: len(known)])

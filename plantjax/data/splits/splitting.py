@@ -1,8 +1,8 @@
 """Checks the data of a new run, and splits it as its config asks."""
 
-import collections
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 
 from plantjax.core.errors import UserError
@@ -29,21 +29,21 @@ def make_split(data: Dataset, options: SplitOptions) -> Dataset:
 
 
 def checked_conflicts(data: Dataset) -> list[list[Sample]]:
-    """Refuses data on which a score would mean nothing. Returns the photos with several labels."""
+    """Raises if a score on this data would be meaningless. Returns the label conflicts."""
     index = data.index
     if index.refusals:
         raise UserError("\n".join(dict.fromkeys(index.refusals)))
-    found = conflicts.find(index, data.photos, data.near_duplicates.copies)
-    conflicts.refuse_duplicated_classes(index, found)
-    return found
+    conflicting = conflicts.find(index, data.photos, data.near_duplicates.copies)
+    conflicts.refuse_duplicated_classes(index, conflicting)
+    return conflicting
 
 
 def split_without(
-    data: Dataset, options: SplitOptions, found: Sequence[Sequence[Sample]]
+    data: Dataset, options: SplitOptions, conflicting: Sequence[Sequence[Sample]]
 ) -> Dataset:
-    """Splits all but the conflicts that were `found`."""
+    """Splits the data, apart from the `conflicting` photos, which are marked CONFLICT."""
     index = data.index
-    left_out = {sample.file for own in found for sample in own}
+    left_out = {sample.file for duplicates in conflicting for sample in duplicates}
     usable = _split(data.with_index(index.where(lambda s: s.file not in left_out)), options)
     by_file = {sample.file: sample for sample in usable.samples}
     samples = [by_file.get(s.file) or dataclasses.replace(s, split=CONFLICT) for s in data.samples]
@@ -53,31 +53,34 @@ def split_without(
 def _split(data: Dataset, options: SplitOptions) -> Dataset:
     fractions = {"val": options.val_fraction, "test": options.test_fraction}
     per_class = {"val": options.val_per_class, "test": options.test_per_class}
-    # `holdout` and `folds` stratify by a sample's target.
-    pairs_with_strata = zip(data.samples, data.target.strata(data.samples), strict=True)
-    strata = [dataclasses.replace(sample, target=name) for sample, name in pairs_with_strata]
-    seed, dealt = options.split_seed, None
-    if familiar := {s.file for s in strata if s.given_split in ("", "train")} & data.familiar:
-        # If too few others are left, the names more likely recur for other plants. A note says so.
+    # `holdout` and `folds` stratify by `target`, so they get samples whose target is the stratum.
+    strata = zip(data.samples, data.target.strata(data.samples), strict=True)
+    stratified = [dataclasses.replace(sample, target=stratum) for sample, stratum in strata]
+    seed, assigned = options.split_seed, None
+    if familiar := {s.file for s in stratified if s.given_split in ("", "train")} & data.familiar:
+        # Try to keep groups that an earlier run may have seen in training. If that leaves too few
+        # photos, the group names were probably reused for other plants, and a note says so.
         with contextlib.suppress(UserError):
-            dealt = holdout.assign(strata, fractions, seed, per_class, data.trained | familiar)
-    dealt = dealt or holdout.assign(strata, fractions, seed, per_class, data.trained)
+            assigned = holdout.assign(
+                stratified, fractions, seed, per_class, data.trained | familiar
+            )
+    assigned = assigned or holdout.assign(stratified, fractions, seed, per_class, data.trained)
     pairs = [*data.near_duplicates.copies, *leaf_map.neighbours(data.samples)]
-    apart = dataclasses.replace(data.near_duplicates, copies=pairs)
-    dealt = leaks.with_gaps(dealt, apart)
+    related = dataclasses.replace(data.near_duplicates, copies=pairs)
+    assigned = leaks.with_gaps(assigned, related)
     if options.folds:
-        dealt = folds.hold_out(dealt, options.fold, options.folds, options.split_seed, data.trained)
-        dealt = leaks.with_gaps(dealt, apart)
+        assigned = folds.hold_out(assigned, options.fold, options.folds, seed, data.trained)
+        assigned = leaks.with_gaps(assigned, related)
     elif options.fold:
         raise UserError(f"data.fold={options.fold} needs data.folds.")
     index = data.index
     for name, count in per_class.items():
-        held = collections.Counter(s.target for s in dealt if s.split == name and not s.given_split)
-        if count and held and set(held.values()) != {count}:
+        sizes = Counter(s.target for s in assigned if s.split == name and not s.given_split)
+        if count and sizes and set(sizes.values()) != {count}:
             index = index.with_note(
-                f"Groups or an earlier run's photos make the {name} split {min(held.values())} "
-                f"to {max(held.values())} per class, not {count}."
+                f"The {name} split has {min(sizes.values())} to {max(sizes.values())} photos per "
+                f"class, not {count}, because of groups or of an earlier run's training photos."
             )
-    both = zip(data.samples, dealt, strict=True)
-    samples = [dataclasses.replace(sample, split=own.split) for sample, own in both]
+    both = zip(data.samples, assigned, strict=True)
+    samples = [dataclasses.replace(sample, split=result.split) for sample, result in both]
     return data.with_index(index).with_samples(leaks.marked(samples, data.near_duplicates))
