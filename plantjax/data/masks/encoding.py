@@ -8,8 +8,7 @@ import numpy as np
 
 from plantjax.augment.preprocessing import IGNORED
 from plantjax.core.errors import UserError
-from plantjax.data.masks import values as mask_values
-from plantjax.data.masks.values import Counts, Mask, MaskSummary, format_value
+from plantjax.data.masks.values import Counts, Mask, MaskSummary, channels, format_value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +29,8 @@ class MaskEncoding:
         values = present if mask.palette is None or self.by_index else mask.palette[present]
         if mask.is_smoothed(counts, self.is_smoothed_set, self.is_numbered_set):
             values = _nearest(values, self.levels)
-        labels = np.array(list(map(self.label, values.tolist())), np.uint8)
-        if mask.values.dtype != np.uint8:
-            return labels[np.searchsorted(present, mask.values)]
-        table = np.zeros(256, np.uint8)
-        table[present] = labels
+        table = np.zeros(max(counts) + 1, np.uint8)
+        table[present] = [self.label(value) for value in values.tolist()]
         return table[mask.values]
 
     def label(self, value: int) -> int | None:
@@ -85,5 +81,5 @@ class MaskEncoding:
 
 def _nearest(values: np.ndarray, levels: Sequence[int]) -> np.ndarray:
     """Rounds each of `values` [N] to the level that is nearest in RGB."""
-    rgb, level_rgb = mask_values.channels(values), mask_values.channels(np.array(levels))
+    rgb, level_rgb = channels(values), channels(np.array(levels))
     return np.array(levels)[np.square(rgb[:, None] - level_rgb[None]).sum(axis=2).argmin(axis=1)]

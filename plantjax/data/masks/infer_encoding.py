@@ -1,8 +1,8 @@
 """Infers what a data set's mask values mean, or raises with the settings that would say so."""
 
-import collections
 import dataclasses
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,9 +10,8 @@ import numpy as np
 from plantjax.augment.preprocessing import IGNORED
 from plantjax.core.errors import UserError, indented_list
 from plantjax.data.masks import shapes
-from plantjax.data.masks import values as mask_values
 from plantjax.data.masks.encoding import MaskEncoding
-from plantjax.data.masks.values import COLOUR, MaskSummary, format_value
+from plantjax.data.masks.values import COLOUR, MaskSummary, channels, format_value, parse_value
 
 KINDS = ("auto", "plant", "black_plant", "classes")
 MIN_LEVEL_GAP = 48  # In a smoothed mask, values that are closer than this are the same level.
@@ -25,7 +24,7 @@ def decide(
     """The last three arguments are data.mask_kind, data.mask_classes and data.mask_ignore."""
     ignored = {_parse_setting("data.mask_ignore", text) for text in ignore}
     given = _parse_classes(class_specs)
-    levels = sorted({*given, *ignored}) if given else _infer_levels(summaries)
+    levels = _infer_levels(summaries)
     names_colours = any(value >= COLOUR for value in {*given, *ignored})
     # It can already round and look up values, but assigns no classes yet.
     base = MaskEncoding(
@@ -75,7 +74,7 @@ def decide(
     )
 
 
-def _remedies(values: Sequence[int], border: collections.Counter[int]) -> list[str]:
+def _remedies(values: Sequence[int], border: Counter[int]) -> list[str]:
     """Settings to suggest. Users try the first, so those that merge no values come first."""
     ordered = ",".join(map(format_value, sorted(values, key=lambda value: -border[value])))
     remedies = {}
@@ -92,7 +91,7 @@ def _remedies(values: Sequence[int], border: collections.Counter[int]) -> list[s
 
 def _has_consistent_palettes(summaries: Sequence[MaskSummary]) -> bool:
     """Whether palette indices mean the same in every file. If not, their colours are used."""
-    colours = collections.defaultdict(set)
+    colours = defaultdict(set)
     for summary in summaries:
         for index, colour in summary.colours.items():
             colours[index].add(colour)
@@ -135,23 +134,21 @@ def has_black_background(base: MaskEncoding, summaries: Sequence[MaskSummary]) -
     return base.is_numbered_set or 2 * border[0] >= border.total()
 
 
-def _border_counts(
-    base: MaskEncoding, summaries: Sequence[MaskSummary]
-) -> collections.Counter[int]:
+def _border_counts(base: MaskEncoding, summaries: Sequence[MaskSummary]) -> Counter[int]:
     """Pixel counts by value along the masks' borders, without the ignored values."""
-    border = collections.Counter[int]()
+    border = Counter[int]()
     for summary in summaries:
         border.update(base.values_of(summary, border=True))
-    return collections.Counter({v: n for v, n in border.items() if base.label(v) != IGNORED})
+    return Counter({v: n for v, n in border.items() if base.label(v) != IGNORED})
 
 
 def _infer_levels(summaries: Sequence[MaskSummary]) -> list[int]:
     """The true values of smoothed masks: the modes of the histogram of their flat patches."""
-    counts = collections.Counter[int]()
+    counts = Counter[int]()
     for summary in summaries:
         counts.update(summary.counts if summary.is_smoothed else {})
     values, pixels = np.array(counts.most_common(), int).reshape(-1, 2).T
-    rgb, levels = mask_values.channels(values), [0]
+    rgb, levels = channels(values), [0]
     remaining = rgb.max(axis=1, initial=0) > MIN_LEVEL_GAP
     min_pixels = pixels[remaining].sum() / 100
     while pixels[remaining].sum() > min_pixels:
@@ -179,7 +176,7 @@ def _parse_classes(class_specs: Sequence[str]) -> dict[int, str]:
 
 
 def _parse_setting(key: str, text: str) -> int:
-    if (value := mask_values.parse_value(text)) is None:
+    if (value := parse_value(text)) is None:
         raise UserError(f"{key} takes values such as 255 or #00ff00, not {text!r}.")
     return value
 

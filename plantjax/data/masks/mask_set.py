@@ -45,11 +45,7 @@ def of(
     infer: Callable[[Sequence[MaskSummary]], MaskEncoding],
 ) -> MaskSet:
     """Opens the masks at `paths` with the `known` encoding, or else the one that `infer` gives."""
-    summaries = (
-        _read_summaries(paths, known.is_smoothed_set, known.is_numbered_set)
-        if known
-        else _summarise(paths)
-    )
+    summaries = _summarise(paths, known)
     alignment.check_sizes(photos, summaries)
     encoding = known or infer(summaries)
     encoding.pixels(summaries)  # Raises if a value has no class.
@@ -59,8 +55,10 @@ def of(
     return MaskSet(encoding, {p.path: mask for p, mask in zip(photos, summaries, strict=True)})
 
 
-def _summarise(paths: Sequence[Path]) -> list[MaskSummary]:
-    """Reads the masks again as a smoothed set if they are bright and many of them have specks."""
+def _summarise(paths: Sequence[Path], known: MaskEncoding | None) -> list[MaskSummary]:
+    """Unless it is `known`, the set is smoothed if its masks are bright and many have specks."""
+    if known:
+        return _read_summaries(paths, known.is_smoothed_set, known.is_numbered_set)
     summaries = _summarise_unsmoothed(paths)
     is_bright = any(value > infer_encoding.MIN_LEVEL_GAP for s in summaries for value in s.counts)
     if is_bright and _are_speckled(summaries):

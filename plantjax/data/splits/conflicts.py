@@ -1,8 +1,8 @@
 """Finds label conflicts: photos that appear in the data under more than one label."""
 
 import collections
-import itertools
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from PIL import Image
@@ -10,7 +10,7 @@ from PIL import Image
 from plantjax.core.errors import UserError
 from plantjax.data.images.photos import Photo, for_each
 from plantjax.data.index import Index, Sample
-from plantjax.data.splits import connected_components
+from plantjax.data.splits.connected_components import clusters, equal_pairs
 from plantjax.data.splits.near_duplicates import Pair
 
 _MAX_SIDE, _DOWNSCALE = 512, 4
@@ -23,8 +23,6 @@ def find(index: Index, photos: Mapping[str, Photo], copies: Sequence[Pair]) -> l
         return []
     samples = index.samples
     rows = {sample.file: i for i, sample in enumerate(samples)}
-    first_row: dict[str, int] = {}
-    identical = [(first_row.setdefault(sample.sha256, i), i) for i, sample in enumerate(samples)]
     similar = [(rows[a], rows[b]) for a, b in copies if a in rows and b in rows]
     suspects = [
         (i, j)
@@ -35,13 +33,8 @@ def find(index: Index, photos: Mapping[str, Photo], copies: Sequence[Pair]) -> l
     ]
     pairs = [(photos[samples[i].file], photos[samples[j].file]) for i, j in suspects]
     is_same = for_each("comparing", [a.path for a, _ in pairs], lambda i: _is_same_photo(*pairs[i]))
-    edges = np.array([*identical, *itertools.compress(suspects, is_same)], int)
-    duplicate_sets = (
-        [samples[i] for i in cluster]
-        for cluster in connected_components.members(
-            connected_components.components(edges, len(samples))
-        )
-    )
+    edges = np.vstack([equal_pairs([s.sha256 for s in samples]), *compress(suspects, is_same)])
+    duplicate_sets = ([samples[i] for i in cluster] for cluster in clusters(edges, len(samples)))
     return [duplicates for duplicates in duplicate_sets if len({s.target for s in duplicates}) > 1]
 
 

@@ -1,6 +1,6 @@
 """Clusters of photos that are connected by identical content, a shared group or similarity."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
@@ -24,6 +24,18 @@ def components(pairs: np.ndarray, count: int) -> np.ndarray:
     """The cluster id of each of `count` photos, given the edges `pairs` [P, 2]: int [count]."""
     graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
     return csgraph.connected_components(graph, directed=False)[1]
+
+
+def clusters(pairs: np.ndarray, count: int) -> list[list[int]]:
+    """The indices in each cluster of `count` photos, given the edges `pairs` [P, 2]."""
+    return members(components(pairs, count))
+
+
+def equal_pairs(keys: Sequence[Hashable]) -> np.ndarray:
+    """int [P, 2]: the index of each key's first occurrence, paired with that of each repeat."""
+    first_row: dict[Hashable, int] = {}
+    pairs = [(j, i) for i, key in enumerate(keys) if (j := first_row.setdefault(key, i)) != i]
+    return np.array(pairs, int).reshape(-1, 2)
 
 
 def members(cluster_ids: np.ndarray) -> list[list[int]]:

@@ -9,7 +9,8 @@ import numpy as np
 from plantjax.data.images import cache
 from plantjax.data.images.photos import Photo
 from plantjax.data.index import Index, Sample
-from plantjax.data.splits import connected_components, series
+from plantjax.data.splits import series
+from plantjax.data.splits.connected_components import clusters, components, equal_pairs, members
 from plantjax.data.splits.similarity import NUM_NEIGHBOURS, Similarity, grey
 
 _MIN_CORRELATION = 0.88  # Between a copy and its original.
@@ -55,7 +56,7 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], NearDupli
     limits = _copy_limits(similarity, similar, np.minimum(class_sizes[classes] / 2, _MAX_COPIES))
     copies = _copies(compared, limits)
     # Photos that share a background are not merged, or a slow series would collapse into one.
-    copy_ids = connected_components.components(copies[np.isinf(limits[copies[:, 0]])], len(samples))
+    copy_ids = components(copies[np.isinf(limits[copies[:, 0]])], len(samples))
 
     names, all_series, neighbours = [""] * len(samples), [], [similar[:0]]
     for frames in _find_series(similarity, samples, similar, copy_ids, classes):
@@ -72,9 +73,7 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], NearDupli
     copies = _copies(compared, limits)  # The frames of a series now have stricter limits.
     # Frames are clustered only by block, since copies would chain a static series into one cluster.
     has_no_block = np.array([not name for name in names])
-    for cluster in connected_components.members(
-        connected_components.components(copies[has_no_block[copies].all(1)], len(samples))
-    ):
+    for cluster in clusters(copies[has_no_block[copies].all(1)], len(samples)):
         if len(cluster) > 1:
             for i in cluster:
                 names[i] = f"copies {samples[cluster[0]].sha256[:16]}"
@@ -100,10 +99,9 @@ def _compare(
     similarity: Similarity, contents: Sequence[Hashable], groups: Sequence[str]
 ) -> _Comparisons:
     """Compares each photo with its nearest neighbours. Equal `contents` mean identical photos."""
-    first_row: dict[Hashable, int] = {}
-    same = [(j, i) for i, key in enumerate(contents) if (j := first_row.setdefault(key, i)) != i]
-    ones, rows = np.ones(len(same)), np.arange(len(contents))
-    rounds = [_Comparisons(np.array(same, int).reshape(-1, 2), ones, 1 - ones, 1 - ones, ones > 0)]
+    identical, rows = equal_pairs(contents), np.arange(len(contents))
+    ones, zeros = np.ones(len(identical)), np.zeros(len(identical))
+    rounds = [_Comparisons(identical, ones, zeros, zeros, ones > 0)]
     # Consecutive photos are compared too, which reveals a folder that shares one background.
     consecutive = series.lagged(rows, 1)
     extra = consecutive[similarity.correlation(consecutive) > series.MIN_FRAME_CORRELATION]
@@ -119,7 +117,7 @@ def _compare(
         if np.bincount(pairs[is_similar].ravel()).max(initial=0) < NUM_NEIGHBOURS:
             return compared
         # Close copies can fill a neighbour list and hide others, so repeat with one per cluster.
-        ids = connected_components.components(compared.pairs[compared.is_similar], len(contents))
+        ids = components(compared.pairs[compared.is_similar], len(contents))
         rows, extra = np.sort(np.unique(ids, return_index=True)[1]), extra[:0]
 
 
@@ -131,11 +129,11 @@ def _copies(compared: _Comparisons, limits: np.ndarray) -> np.ndarray:
     background have finite `limits` [N], and may differ only by a little noise.
     """
     pairs, correlation, max_difference, peak_ratio, is_similar = compared
-    clusters = connected_components.components(pairs[is_similar], len(limits))[pairs]
-    crosses, runner_up = clusters[:, 0] != clusters[:, 1], np.zeros(len(limits))
-    for ends in clusters[crosses].T:
+    ids = components(pairs[is_similar], len(limits))[pairs]
+    crosses, runner_up = ids[:, 0] != ids[:, 1], np.zeros(len(limits))
+    for ends in ids[crosses].T:
         np.maximum.at(runner_up, ends, correlation[crosses])
-    passes_ratio_test = 1 - correlation < _LOWE_RATIO * (1 - runner_up[clusters[:, 0]])
+    passes_ratio_test = 1 - correlation < _LOWE_RATIO * (1 - runner_up[ids[:, 0]])
     limit = limits[pairs[:, 0]]
     is_copy = np.where(
         np.isinf(limit),
@@ -153,9 +151,7 @@ def _copy_limits(similarity: Similarity, pairs: np.ndarray, max_copies: np.ndarr
     closer than a typical pair is.
     """
     limits = np.full(len(max_copies), np.inf)
-    for cluster in connected_components.members(
-        connected_components.components(pairs, len(limits))
-    ):
+    for cluster in clusters(pairs, len(limits)):
         if len(cluster) >= series.MIN_FRAMES:
             shuffled = np.random.default_rng(0).permutation(cluster)
             random_pairs = series.sampled(np.column_stack([shuffled, np.roll(shuffled, 1)]))
@@ -189,9 +185,9 @@ def _find_series(
     def scenes(links: np.ndarray) -> list[np.ndarray]:
         """Divides `links` [P, 2] by cluster, dropping clusters too small to be a series."""
         links = links[is_grouped[links[:, 0]] == is_grouped[links[:, 1]]]
-        ids = connected_components.components(links, len(samples))
+        ids = components(links, len(samples))
         links = links[np.bincount(ids)[ids[links[:, 0]]] >= series.MIN_FRAMES]
-        return [links[rows] for rows in connected_components.members(ids[links[:, 0]])]
+        return [links[rows] for rows in members(ids[links[:, 0]])]
 
     is_remaining = np.ones(len(samples), bool)
     for links in scenes(np.vstack([similar, series.consecutive_pairs(similarity, ranks)])):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from plantjax.data.splits import connected_components, near_duplicates, similarity
+from plantjax.data.splits import near_duplicates, similarity
+from plantjax.data.splits.connected_components import components
 
 
 def of(thumbnails: np.ndarray) -> np.ndarray:
@@ -15,5 +16,5 @@ def copies(known: np.ndarray, new: np.ndarray) -> np.ndarray:
     if not len(known) or not len(new):
         return np.zeros(len(new), bool)
     both = np.concatenate([known, new])
-    clusters = connected_components.components(near_duplicates.copies_among(both), len(both))
+    clusters = components(near_duplicates.copies_among(both), len(both))
     return np.isin(clusters[len(known) :], clusters[: len(known)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -42,12 +43,12 @@ def split_without(
     data: Dataset, options: SplitOptions, conflicting: Sequence[Sequence[Sample]]
 ) -> Dataset:
     """Splits the data, apart from the `conflicting` photos, which are marked CONFLICT."""
-    index = data.index
     left_out = {sample.file for duplicates in conflicting for sample in duplicates}
-    usable = _split(data.with_index(index.where(lambda s: s.file not in left_out)), options)
+    usable = _split(data.with_index(data.index.where(lambda s: s.file not in left_out)), options)
     by_file = {sample.file: sample for sample in usable.samples}
     samples = [by_file.get(s.file) or dataclasses.replace(s, split=CONFLICT) for s in data.samples]
-    return data.with_index(dataclasses.replace(index, samples=samples, notes=usable.index.notes))
+    index = dataclasses.replace(data.index, samples=samples, notes=usable.index.notes)
+    return data.with_index(index)
 
 
 def _split(data: Dataset, options: SplitOptions) -> Dataset:
@@ -57,14 +58,13 @@ def _split(data: Dataset, options: SplitOptions) -> Dataset:
     strata = zip(data.samples, data.target.strata(data.samples), strict=True)
     stratified = [dataclasses.replace(sample, target=stratum) for sample, stratum in strata]
     seed, assigned = options.split_seed, None
+    assign = functools.partial(holdout.assign, stratified, fractions, seed, per_class)
     if familiar := {s.file for s in stratified if s.given_split in ("", "train")} & data.familiar:
         # Try to keep groups that an earlier run may have seen in training. If that leaves too few
         # photos, the group names were probably reused for other plants, and a note says so.
         with contextlib.suppress(UserError):
-            assigned = holdout.assign(
-                stratified, fractions, seed, per_class, data.trained | familiar
-            )
-    assigned = assigned or holdout.assign(stratified, fractions, seed, per_class, data.trained)
+            assigned = assign(data.trained | familiar)
+    assigned = assigned or assign(data.trained)
     pairs = [*data.near_duplicates.copies, *leaf_map.neighbours(data.samples)]
     related = dataclasses.replace(data.near_duplicates, copies=pairs)
     assigned = leaks.with_gaps(assigned, related)
