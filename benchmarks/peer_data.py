@@ -32,13 +32,13 @@ class Recolour(nn.Module):
         mean, std = torch.tensor(settings["normalisation"])[..., None]
         jitter = torch.tensor([augment[name] for name in ("brightness", "contrast", "saturation")])
         jitter *= not augment["clamp"]
-        self.is_on = bool(jitter.any() or augment["lighting"])
+        self.is_enabled = bool(jitter.any() or augment["lighting"])
         self.jitter, self.lighting = nn.Buffer(jitter), nn.Buffer(augment["lighting"] * LIGHTING)
         self.mean, self.std, self.grey, self.eye = map(nn.Buffer, (mean, std, GREY, torch.eye(3)))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """uint8 [B, 3, S, S] -> float32, channels last."""
-        if not self.is_on:
+        if not self.is_enabled:
             x = images.to(torch.float32, memory_format=torch.channels_last)
             return x.sub_(255 * self.mean[..., None]).div_(255 * self.std[..., None])
         count, _, side, _ = images.shape

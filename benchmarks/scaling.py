@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", required=True)
     data = parser.parse_args().data
-    hardware.ask_for_cpu()
+    hardware.use_cpu()
     jax.config.update("jax_num_cpu_devices", max(COUNTS))
 
     counts = " | ".join(f"{count} GPUs" for count in COUNTS)

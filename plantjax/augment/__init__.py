@@ -72,19 +72,19 @@ class Augmenter:
         return self.cropping is Cropping.NEVER
 
     @property
-    def is_on(self) -> bool:
+    def is_enabled(self) -> bool:
         return any(self.strengths.get(name) for name in AUGMENTATIONS)
 
     @property
-    def needs_photos(self) -> bool:
+    def needs_whole_photos(self) -> bool:
         """Whether the input must be whole photos, rather than the views that validation sees."""
         geometric = (name for name, entry in AUGMENTATIONS.items() if entry.stage == "geometry")
         resamples = any(self.strengths.get(name) for name in geometric if name not in _LOSSLESS)
         fit = self.preprocessing.fit
-        return self.is_on and (fit == "crop" or (fit == "squash" and resamples))
+        return self.is_enabled and (fit == "crop" or (fit == "squash" and resamples))
 
     @property
-    def smallest_area(self) -> float:
+    def min_crop_area(self) -> float:
         """The smallest fraction of a photo's area that a crop can keep."""
         return 1 if self.keeps_whole_photo else 1 - self.strengths.get("crop", 0)
 

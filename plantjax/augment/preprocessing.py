@@ -61,7 +61,7 @@ class DecodeOptions:
     on_black: bool = True  # Composite transparent pixels on black. If false, drop the alpha.
     to_srgb: bool = True  # Apply colour profiles. If false, only a CMYK photo's is applied.
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         steps = ["convert it to sRGB" if self.to_srgb else "make it RGB"]
         if self.bits:
             steps.insert(0, f"map 16-bit values from 0 to {2**self.bits - 1} onto 0 to 255")
@@ -105,7 +105,7 @@ class Preprocessing:
         start = (extent - sides) * np.array(place)
         return start, start + sides
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         """Describes how the centre view is made, for users of an exported model."""
         size = f"{self.image_size} x {self.image_size}"
         rule = {
@@ -115,7 +115,7 @@ class Preprocessing:
             "crop_or_pad": f"take its centre {size} unscaled, with black beyond the photo",
         }
         resizing = ", bilinear and antialiased" if self.scales else ""
-        steps = f"{self.reading.in_words()}, {rule[self.fit]}{resizing}"
+        steps = f"{self.reading.describe()}, {rule[self.fit]}{resizing}"
         return f"Turn the photo upright by its EXIF tag, {steps}."
 
     def views(self, photo: Image.Image, kind: str) -> np.ndarray:
@@ -142,12 +142,12 @@ class Preprocessing:
         return np.asarray(photo.resize((self.image_size,) * 2, Image.Resampling.BILINEAR, box))
 
 
-def resized_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resizes a mask, uint8 [H, W], to a height and width by nearest neighbour."""
     return np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
 
 
-def with_priors(inputs: jax.Array, priors: jax.Array | None) -> jax.Array:
+def append_mask_channel(inputs: jax.Array, priors: jax.Array | None) -> jax.Array:
     """Appends a channel that is 1 where a segmenter's masks [B, S, S] are foreground, else 0."""
     if priors is None:
         return inputs

@@ -15,7 +15,7 @@ from plantjax.core.errors import UserError
 def main(argv: Sequence[str] | None = None) -> int:
     command = ""
     try:
-        with stopping.terminable():
+        with stopping.raise_on_sigterm():
             args = parsers.parse(list(sys.argv[1:] if argv is None else argv))
             command = args.command
             return _run(args) or 0
@@ -45,7 +45,7 @@ def _run(args: argparse.Namespace) -> int | None:
 
     hardware.keep_freed_memory()
     if args.cpu:
-        hardware.ask_for_cpu()
+        hardware.use_cpu()
     try:
         status = command.run(args)
         hosts.leave()

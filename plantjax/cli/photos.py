@@ -24,5 +24,5 @@ def claim_outputs(
 ) -> list[outputs.Output]:
     """Reserves an output file in `folder` for each photo, mirroring the photos' own paths."""
     photos = [source for source in selected.sources if isinstance(source, Path)]
-    names = outputs.mirrored(photos, selected.places, suffix)
+    names = outputs.output_names(photos, selected.places, suffix)
     return outputs.claim(folder, names, [*selected.places, *trained.data_places])

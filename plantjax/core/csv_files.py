@@ -9,7 +9,7 @@ from typing import TextIO
 
 from plantjax.core import storage
 
-# Leading quotes are matched too, so that `unguard` undoes `_escape_formula` exactly.
+# Leading quotes are matched too, so that `unescape_formula` undoes `_escape_formula` exactly.
 _FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 # The csv module does not quote these, but a spreadsheet starts a new row or cell after them.
 _SEPARATORS = re.compile(r"[\r\t;]")
@@ -19,13 +19,13 @@ def _escape_formula(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def unguard(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     """Removes the quote that `write` puts before a cell that looks like a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def write(path: Path, header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    with storage.replacing(path) as file:
+    with storage.atomic_write(path) as file:
         write_to(file, header, rows)
 
 
@@ -49,4 +49,7 @@ def write_records(path: Path, header: Sequence[str], rows: Iterable[Mapping[str,
 def read_records(path: Path) -> list[dict[str, str]]:
     """Reads back what `write_records` wrote."""
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        return [{name: unguard(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
+        return [
+            {name: unescape_formula(cell) for name, cell in row.items()}
+            for row in csv.DictReader(file)
+        ]

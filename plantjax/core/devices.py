@@ -46,7 +46,7 @@ class Devices:
             compiler_options=dict(options),
         )
 
-    def own_rows(self, batch_size: int) -> slice:
+    def local_rows(self, batch_size: int) -> slice:
         """Returns this process's slice of a global batch."""
         local_size = batch_size // self.processes
         return slice(self._rank * local_size, (self._rank + 1) * local_size)
@@ -113,7 +113,7 @@ def is_worthwhile(
     compute_seconds = images * flops_per_image / platform.flops_per_second
     all_reduce_bytes = 2 * (count - 1) / count * 4 * parameters
     exchange_seconds = all_reduce_bytes / platform.link_bytes_per_second
-    return images >= platform.least_images_per_device and compute_seconds >= exchange_seconds
+    return images >= platform.min_images_per_device and compute_seconds >= exchange_seconds
 
 
 def is_main_process() -> bool:
@@ -130,7 +130,7 @@ def any_process(is_true_here: bool) -> bool:
 
 
 @contextlib.contextmanager
-def together() -> Iterator[None]:
+def synchronised() -> Iterator[None]:
     """Ends in a barrier over all processes. If one fails, `hosts.fail` ends the others."""
     try:
         yield

@@ -36,11 +36,11 @@ class Platform:
     # Budgets from which `sizing` fills in the config keys that are left automatic.
     pixels_per_run: float  # Pixels that pass through the backbone, at an effort of 1.
     pixels_per_batch: float
-    least_epochs: int  # The minimum, for a run that uses gradient descent.
+    min_epochs: int  # The minimum, for a run that uses gradient descent.
     # Rough estimates, not measurements. They only decide how many devices to use.
     flops_per_second: float
     link_bytes_per_second: float
-    least_images_per_device: int
+    min_images_per_device: int
 
 
 CPU = Platform(
@@ -52,10 +52,10 @@ CPU = Platform(
     steps_in_flight=1,
     pixels_per_run=6e7,
     pixels_per_batch=1e6,
-    least_epochs=2,
+    min_epochs=2,
     flops_per_second=1e11,
     link_bytes_per_second=5e9,
-    least_images_per_device=1,
+    min_images_per_device=1,
 )
 GPU = Platform(
     precision="bfloat16",
@@ -66,10 +66,10 @@ GPU = Platform(
     steps_in_flight=8,
     pixels_per_run=2e9,
     pixels_per_batch=4e6,
-    least_epochs=10,
+    min_epochs=10,
     flops_per_second=1e14,
     link_bytes_per_second=1e11,
-    least_images_per_device=16,
+    min_images_per_device=16,
 )
 
 
@@ -79,17 +79,17 @@ def start() -> Platform:
     try:
         device = jax.local_devices()[0]
     except (RuntimeError, AssertionError) as error:
-        nvidia.refuse_an_idle_gpu(str(error))
+        nvidia.check_no_unused_gpu(str(error))
         raise UserError(f"JAX found no device to run on: {error}\n{nvidia.USE_THE_CPU}") from error
     if jax.process_index() > 0:
         console.mute()
     if device.platform == "cpu":
-        nvidia.refuse_an_idle_gpu()
+        nvidia.check_no_unused_gpu()
         return CPU
     capability = str(getattr(device, "compute_capability", ""))
     lacks_bfloat16 = capability[:1].isdigit() and float(capability) < 8
     if lacks_bfloat16:
-        nvidia.refuse_too_new_a_cudnn(device.device_kind, float(capability))
+        nvidia.check_cudnn_version(device.device_kind, float(capability))
     memory = (device.memory_stats() or {}).get("bytes_limit")
     return dataclasses.replace(
         GPU,
@@ -130,11 +130,11 @@ def keep_freed_memory() -> None:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def ask_for_cpu() -> None:
+def use_cpu() -> None:
     jax.config.update("jax_platforms", "cpu")
 
 
-def ask_for_gpus(indices: Iterable[int]) -> None:
+def use_gpus(indices: Iterable[int]) -> None:
     """Restricts JAX to these indices among the visible GPUs. Call it before JAX starts."""
     jax.config.update("jax_cuda_visible_devices", ",".join(map(str, indices)))
 
@@ -143,6 +143,6 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
     """Joins a multi-process run, using the arguments or else the scheduler's environment."""
     hosts.join(coordinator, processes, process_id)
     start()
-    hosts.refuse_unequal_shares()
+    hosts.check_equal_device_counts()
     # The first collective waits only 30 s for the others, so run it before the slow decoding.
     hosts.barrier("the start")

@@ -28,7 +28,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
                 coordinator,
                 processes,
                 process_id,
-                local_device_ids=None if coordinator else launchers.own_gpus(),
+                local_device_ids=None if coordinator else launchers.local_gpu_indices(),
                 coordinator_bind_address=coordinator if on_loopback else None,
                 cluster_detection_method="deactivate" if coordinator else None,
                 heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
@@ -43,7 +43,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         _watchdog = Watchdog(state.client, state.process_id, state.num_processes)
 
 
-def refuse_unequal_shares() -> None:
+def check_equal_device_counts() -> None:
     """Requires equal device counts, because each process loads an equal part of every batch."""
     counts = np.bincount([device.process_index for device in jax.devices()]).tolist()
     if len(set(counts)) > 1:

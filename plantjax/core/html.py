@@ -17,7 +17,7 @@ def render(template: str, **context: Any) -> str:
 
 
 def write(path: Path, template: str, **context: Any) -> None:
-    with storage.replacing(path) as file:
+    with storage.atomic_write(path) as file:
         file.write(render(template, **context))
 
 

@@ -24,8 +24,8 @@ class MetricRange(NamedTuple):
 
 
 RATE = MetricRange(0, 1)
-SIZE = MetricRange(0, math.inf)
-SIGNED = MetricRange(-math.inf, math.inf)
+NON_NEGATIVE = MetricRange(0, math.inf)
+UNBOUNDED = MetricRange(-math.inf, math.inf)
 
 
 class Estimate(NamedTuple):

@@ -10,7 +10,7 @@ import re
 from plantjax.core import nvidia
 
 
-def own_gpus() -> list[int] | None:
+def local_gpu_indices() -> list[int] | None:
     """Returns this process's indices among the visible GPUs, or None to let JAX choose."""
     local = _local_rank_and_size()
     if not local or os.environ.get("JAX_LOCAL_DEVICE_IDS") or not (count := nvidia.count_visible()):

@@ -20,6 +20,6 @@ def short_list(names: Sequence[str], limit: int = 5) -> str:
     return " | ".join(names[:limit]) + rest  # Names may hold commas.
 
 
-def loose_name(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Normalises a name for comparison: macOS decomposes accents, and Windows ignores case."""
     return unicodedata.normalize("NFKC", name).casefold()

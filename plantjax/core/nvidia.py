@@ -23,7 +23,7 @@ def count_visible() -> int:
     return len(result.stdout.splitlines()) if result and not result.returncode else 0
 
 
-def refuse_an_idle_gpu(jax_error: str = "") -> None:
+def check_no_unused_gpu(jax_error: str = "") -> None:
     """Raises if the machine has a GPU. Call it when JAX has failed or fallen back to the CPU."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if hidden or (jax.config.values["jax_platforms"] or "").startswith("cpu"):
@@ -52,7 +52,7 @@ def refuse_an_idle_gpu(jax_error: str = "") -> None:
     )
 
 
-def refuse_too_new_a_cudnn(name: str, capability: float) -> None:
+def check_cudnn_version(name: str, capability: float) -> None:
     """Raises if cuDNN has dropped this GPU. JAX would only fail at the first convolution."""
     version = _installed_version("nvidia-cudnn-cu12")
     if capability < _TURING and [*map(int, re.findall(r"\d+", version))] >= [9, 11]:

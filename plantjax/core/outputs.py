@@ -17,7 +17,7 @@ _MANIFEST = ".plantjax.json"  # The name and hash of each file that plantjax wro
 _MANIFEST_ENTRY = re.compile(rb'("(?:[^"\\\n]|\\.)*"): "([0-9a-f]{64})"')
 
 
-def mirrored(photos: Sequence[Path], places: Sequence[Path], suffix: str) -> list[str]:
+def output_names(photos: Sequence[Path], places: Sequence[Path], suffix: str) -> list[str]:
     """Names an output for each photo: its path below the common root of `places`, with `suffix`.
 
     Photos that differ only in their extension keep it, so that their outputs do not collide.

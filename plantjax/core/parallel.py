@@ -22,7 +22,7 @@ def prefetched(pipeline: grain.MapDataset, threads: int) -> Iterator[Iterator[An
         yield elements
 
 
-def mapped(function: Callable[..., T], *iterables: Iterable[Any]) -> Iterator[T]:
+def thread_map(function: Callable[..., T], *iterables: Iterable[Any]) -> Iterator[T]:
     """Like `map`, but in threads and with few results pending. The caller's thread reads inputs."""
     pending = collections.deque[Future[T]]()
     with ThreadPoolExecutor(min(THREADS, _MAX_PENDING)) as pool:

@@ -20,7 +20,7 @@ def exit_status(signum: int) -> int:
 
 
 @contextlib.contextmanager
-def terminable() -> Iterator[None]:
+def raise_on_sigterm() -> Iterator[None]:
     """Makes SIGTERM raise an exception inside the block, as Ctrl-C does."""
 
     def terminate(*_: object) -> None:

@@ -54,7 +54,7 @@ def build(entry: Path, fill: Callable[[Path], object]) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
+def atomic_write(path: Path) -> Iterator[TextIO]:
     """Opens a text file that atomically replaces `path`. Write bytes to its `buffer`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
@@ -74,5 +74,5 @@ def replacing(path: Path) -> Iterator[TextIO]:
 
 
 def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(json.dumps(value, indent=2, allow_nan=False) + "\n")

@@ -25,7 +25,7 @@ _SPLIT_NAME = re.compile(
 Link = tuple[str, str]  # A kind ("content", "source", "group", "guess" or "alike") and an ID.
 
 
-def split_named(name: str) -> str:
+def parse_split_name(name: str) -> str:
     """Returns the split that a folder or cell names, such as "val" for Validation_Set, or ""."""
     match = _SPLIT_NAME.fullmatch(name.lower())
     return "".join(match.groups("")) if match else ""
@@ -34,7 +34,7 @@ def split_named(name: str) -> str:
 def split_in_path(file: str) -> str:
     """Returns the split that a parent folder names, as in images/test/ or rust/test/, or ""."""
     parents = [] if file.startswith("../") else file.split("/")[:-1]
-    return next(filter(None, map(split_named, parents)), "")
+    return next(filter(None, map(parse_split_name, parents)), "")
 
 
 @dataclasses.dataclass(frozen=True)

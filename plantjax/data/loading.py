@@ -62,7 +62,7 @@ def grouped(index: Index, request: Request, ancestry: Ancestry) -> Index:
 def opened(index: Index, request: Request) -> Dataset:
     """Hashes each photo, and lets the target look through its own files."""
     paths = [index.root / sample.file for sample in index.samples]
-    found = photos.survey(paths, request.decoding)
+    found = photos.scan_photos(paths, request.decoding)
     if not request.decoding and (bits := found[0].reading.bits):
         index = index.with_note(
             f"The 16-bit photos use {bits} bits, and are read so in prediction too: "

@@ -9,7 +9,7 @@ from pathlib import Path
 from plantjax.core.errors import UserError
 from plantjax.data import generated
 from plantjax.data.images import files
-from plantjax.data.index import Index, Sample, split_in_path, split_named
+from plantjax.data.index import Index, Sample, parse_split_name, split_in_path
 from plantjax.data.layouts import class_folders, cvppp, mask_folders, plantvillage, tables, tfds
 from plantjax.data.request import Request
 
@@ -77,7 +77,9 @@ def _with_folder_subset(sample: Sample) -> Sample:
     """Sets the subset to the first parent folder whose name is not generic, like train/ or img/."""
     parts = sample.file.split("/")[:-1]
     candidates = (
-        p for p in parts if not split_named(p) and p.lower() not in (*mask_folders.IMAGES, "..")
+        p
+        for p in parts
+        if not parse_split_name(p) and p.lower() not in (*mask_folders.IMAGES, "..")
     )
     return dataclasses.replace(sample, subset=next(candidates, ""))
 
@@ -144,5 +146,5 @@ def _skip_wrappers(root: Path) -> Path:
 
 
 def _is_dataset_root(folder: Path, subfolders: Sequence[Path]) -> bool:
-    has_splits = any(split_named(subfolder.name) for subfolder in subfolders)
+    has_splits = any(parse_split_name(subfolder.name) for subfolder in subfolders)
     return has_splits or plantvillage.is_release(folder) or bool(tables.default_table(folder))

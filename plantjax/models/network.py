@@ -68,15 +68,15 @@ class Network:
         )
         model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
         # Whether the model is `top(features(x))`, as feature caching and Grad-CAM require.
-        self.has_top = type(model).__call__ is Staged.__call__
-        self._last_grid = model.grid if self.has_top else None
+        self.has_separate_head = type(model).__call__ is Staged.__call__
+        self._last_grid = model.grid if self.has_separate_head else None
         # Where the cells of `grad_cam` are centred. None spreads them evenly.
-        self.grid = None if self.has_top and model.pools_every_stage else self._last_grid
+        self.grid = None if self.has_separate_head and model.pools_every_stage else self._last_grid
         self.shapes = _weights(model)
         self._takes_features = False
 
         frozen = _frozen_stages(name, model, freeze)
-        self.is_backbone_frozen = self.has_top and frozen == model.backbone()
+        self.is_backbone_frozen = self.has_separate_head and frozen == model.backbone()
         modules = nnx.iter_modules(model)
         prefixes = tuple(f"{_name(path)}." for path, module in modules if module in frozen)
         self.frozen = {name for name in self.shapes.by_name() if name.startswith(prefixes)}
@@ -104,7 +104,7 @@ class Network:
     def init(self, key: jax.Array) -> Weights:
         return _weights(self._build(key))
 
-    def trained(self, weights: Weights) -> dict[str, jax.Array]:
+    def trainable_params(self, weights: Weights) -> dict[str, jax.Array]:
         """Returns the trainable parameters: those that are not frozen."""
         return {name: param for name, param in weights.params.items() if name not in self.frozen}
 
@@ -147,17 +147,17 @@ class Network:
     def parameter_count(self) -> int:
         return sum(param.size for param in self.shapes.params.values())
 
-    def trained_count(self) -> int:
-        return sum(param.size for param in self.trained(self.shapes).values())
+    def trainable_count(self) -> int:
+        return sum(param.size for param in self.trainable_params(self.shapes).values())
 
-    def example(self) -> jax.ShapeDtypeStruct:
+    def input_spec(self) -> jax.ShapeDtypeStruct:
         """Returns the shape and dtype of an input batch of one image."""
         return jax.ShapeDtypeStruct(self._input_shape, jnp.float32)
 
     def training_flops(self) -> int:
         """Estimates FLOPs per image, counting the backward pass as two forward passes."""
         forward = self.with_kernels(XLA_KERNELS).infer
-        return 3 * _matmul_flops(jax.make_jaxpr(forward)(self.shapes, self.example()).jaxpr)
+        return 3 * _matmul_flops(jax.make_jaxpr(forward)(self.shapes, self.input_spec()).jaxpr)
 
     def _call(self, model: Any, x: jax.Array) -> jax.Array:
         with kernels.using(self.kernels):

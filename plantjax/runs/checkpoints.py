@@ -73,7 +73,7 @@ class Writer:
         with self._thread:
             self.wait()
 
-    def hold_best(self, epoch: int, weights: Any, best_epochs: Sequence[int]) -> None:
+    def stage_best(self, epoch: int, weights: Any, best_epochs: Sequence[int]) -> None:
         """If `epoch` is among the best, keeps a copy of its weights for the next save."""
         self._pending = {e: held for e, held in self._pending.items() if e in best_epochs}
         if epoch in best_epochs and devices.is_main_process():

@@ -74,7 +74,7 @@ def load_unseen(
     folder: RunFolder, manifest: Manifest, data: Location, skip_unreadable: bool
 ) -> Dataset:
     """Loads the test split of `data`, or all of it, leaving out photos seen in training."""
-    original, ancestry = manifest.request(), folder.read_trained_on(manifest)
+    original, ancestry = manifest.request(), folder.read_full_ancestry(manifest)
     request = dataclasses.replace(
         _redirected(original, data),
         target=original.target.for_new_data(),

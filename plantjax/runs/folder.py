@@ -136,7 +136,7 @@ class RunFolder:
 
     def write_signatures(self, own: np.ndarray, ancestors: np.ndarray) -> None:
         """Stores the signatures, uint8 [N, 32, 32], of this and earlier runs' training photos."""
-        with storage.replacing(self.signatures) as file:
+        with storage.atomic_write(self.signatures) as file:
             np.savez(file.buffer, own=own, ancestors=ancestors)
 
     def _read_signatures(self, key: str) -> np.ndarray:
@@ -171,7 +171,7 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(self.ancestry) from error
 
-    def read_trained_on(self, manifest: Manifest) -> Ancestry:
+    def read_full_ancestry(self, manifest: Manifest) -> Ancestry:
         """Reads what this run and the runs that it builds on were trained on."""
         samples = self.read_split()
         if manifest.format_version > 1 or self.signatures.exists():
@@ -184,7 +184,7 @@ class RunFolder:
         return self.read_ancestry(manifest) | Ancestry.of_run(samples, signatures)
 
     def write_metrics(self, epochs: Sequence[Mapping[str, Any]]) -> None:
-        with storage.replacing(self.metrics) as file:
+        with storage.atomic_write(self.metrics) as file:
             file.writelines(json.dumps(epoch) + "\n" for epoch in epochs)
 
     def read_predictions(self) -> list[dict[str, str]]:

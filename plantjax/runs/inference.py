@@ -65,7 +65,7 @@ class Inference:
         manifest = manifest or folder.read_manifest()
         self.model = model = RestoredModel(folder, manifest, kernels, epoch)
         self.task, self._preprocessing, self._devices = model.task, model.preprocessing, devices
-        self.has_maps = model.network.has_top and isinstance(self.task, Explainable)
+        self.has_maps = model.network.has_separate_head and isinstance(self.task, Explainable)
         size = self._preprocessing.image_size
         self.is_dense = math.prod(self.task.output_shape(size)) >= size**2
         self.segmenter = (
@@ -133,7 +133,7 @@ class Inference:
     def _decode(
         self, photos: Sequence[decode.Source], batch_size: int, views: str
     ) -> _DecodedBatch:
-        rows, preprocessing = self._devices.own_rows(batch_size), self._preprocessing
+        rows, preprocessing = self._devices.local_rows(batch_size), self._preprocessing
         side = preprocessing.image_size
         images = np.zeros((rows.stop - rows.start, len(VIEWS[views]), side, side, 3), np.uint8)
         sizes, errors = {}, {}
@@ -162,7 +162,7 @@ class Inference:
             return None
         size = self._preprocessing.image_size
         priors = np.zeros(images.shape[:-1], np.uint8)
-        local_rows = self._devices.own_rows(len(images) * self._devices.processes)
+        local_rows = self._devices.local_rows(len(images) * self._devices.processes)
         for row, output in enumerate(segmented[local_rows]):
             if output is not None:
                 mask = self.segmenter.mask(output, (size, size))

@@ -12,7 +12,7 @@ from plantjax.data.index import AS_GIVEN, Sample
 from plantjax.data.splits import leaks, signatures
 from plantjax.data.splits.ancestry import NO_SIGNATURES
 
-READING = DecodeOptions(ignores_hot_pixels=False, on_black=False, to_srgb=False)
+FORMAT_1_DECODING = DecodeOptions(ignores_hot_pixels=False, on_black=False, to_srgb=False)
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def manifest(stored: dict[str, Any]) -> dict[str, Any]:
     # Format 1 gave a score of 1 to an empty prediction for an empty mask.
     constants = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
     return stored | {
-        "preprocessing": stored["preprocessing"] | {"reading": dict(vars(READING))},
+        "preprocessing": stored["preprocessing"] | {"reading": dict(vars(FORMAT_1_DECODING))},
         "task": stored["task"] | constants,
     }
 
@@ -47,7 +47,9 @@ def recompute_signatures(trained: Sequence[Sample], root: Path) -> np.ndarray:
     """Computes signatures, which format 1 did not store, from the photos that still exist."""
     hashes = {root / sample.file: sample.sha256 for sample in trained}
     try:
-        photos_on_disk = photos.survey([path for path in hashes if path.is_file()], READING)
+        photos_on_disk = photos.scan_photos(
+            [path for path in hashes if path.is_file()], FORMAT_1_DECODING
+        )
         unchanged = [photo for photo in photos_on_disk if photo.sha256 == hashes[photo.path]]
         return signatures.of(cache.thumbnails(unchanged)) if unchanged else NO_SIGNATURES
     except photos.UnreadablePhotos as error:

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from plantjax import models
-from plantjax.augment.preprocessing import VIEWS, with_priors
+from plantjax.augment.preprocessing import VIEWS, append_mask_channel
 from plantjax.config import build
 from plantjax.core.errors import UserError
-from plantjax.models.kernels import CPU_KERNELS, Kernels, exchanging
+from plantjax.models.kernels import CPU_KERNELS, Kernels, with_filter_hook
 from plantjax.models.network import Network, Weights
 from plantjax.models.staged import Features
 from plantjax.runs import checkpoints
@@ -85,7 +85,7 @@ class RestoredModel:
             return transformed
 
         self._outputs(
-            self.network.with_kernels(exchanging(capture)), weights, images, priors, views
+            self.network.with_kernels(with_filter_hook(capture)), weights, images, priors, views
         )
         return kernels
 
@@ -104,7 +104,7 @@ class RestoredModel:
         """
         network, remaining = self.network, iter(prepared)
         if prepared:
-            network = network.with_kernels(exchanging(lambda _: next(remaining)))
+            network = network.with_kernels(with_filter_hook(lambda _: next(remaining)))
         return self._outputs(network, weights, images, priors, views)
 
     def _outputs(
@@ -115,8 +115,8 @@ class RestoredModel:
         priors: jax.Array | None,
         views: str,
     ) -> tuple[jax.Array, Features | None]:
-        inputs = with_priors(self.preprocessing.normalise(images), priors)
-        features = network.features(weights, inputs) if network.has_top else None
+        inputs = append_mask_channel(self.preprocessing.normalise(images), priors)
+        features = network.features(weights, inputs) if network.has_separate_head else None
         if features is None:
             outputs = network.infer(weights, inputs)
         else:
@@ -134,7 +134,7 @@ class RestoredModel:
         """
         if not models.is_custom(self.manifest.config.model.name):
             return []
-        shape = self.network.example().shape
+        shape = self.network.input_spec().shape
         inputs = _pseudo_noise(math.prod(shape)).reshape(shape).astype(np.float32)
         options = dict(self.network.kernels.compiler_options)
         weights = jax.device_get(self.weights)  # The other processes may have exited already.

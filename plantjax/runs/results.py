@@ -49,7 +49,7 @@ def main_score(
     return next((split, result[key], key != split) for split, key in keys if result.get(key))
 
 
-def say_scores(result: Result, suffix: str = "") -> None:
+def print_scores(result: Result, suffix: str = "") -> None:
     for name, _, estimates in headlines(result):
         scores = ", ".join(f"{metric} {value.text()}" for metric, value in estimates.items())
         console.say(f"{name}: {scores}{suffix}")

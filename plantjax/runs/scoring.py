@@ -74,7 +74,7 @@ class SplitScore:
         for sample, image in zip(self.samples, self.images, strict=True):
             yield {"file": sample.file, "split": sample.split, "truth": sample.target, **image.row}
 
-    def decoded_again(self) -> "SplitScore":
+    def with_calibrated_rows(self) -> "SplitScore":
         """Returns a copy whose rows are decoded again, after the task has been calibrated."""
         images = []
         for image in self.images:

@@ -201,7 +201,7 @@ class TrainedRun:
         if tile:
             return (self._predict_tiled(source, tile) for source in photos.sources)
         # Upsampling masks is slow enough to gain from threads. Picking a label is not.
-        map_function: Any = parallel.mapped if self.mask_classes else map
+        map_function: Any = parallel.thread_map if self.mask_classes else map
         outputs = self._inference.outputs(photos.sources, photos.split)
         return map_function(self._decode, outputs)
 
@@ -243,4 +243,4 @@ class TrainedRun:
                 row |= pictures.draw(photo, result.activations, caption)
             return row
 
-        return parallel.mapped(explain_photo, photos.sources, outputs)
+        return parallel.thread_map(explain_photo, photos.sources, outputs)

@@ -36,7 +36,7 @@ def write(folder: Path, comparison: Comparison) -> None:
     )
     with csv_file.writing() as path:
         csv_files.write_records(path, list(dict.fromkeys(k for row in rows for k in row)), rows)
-    with markdown.writing() as path, storage.replacing(path) as file:
+    with markdown.writing() as path, storage.atomic_write(path) as file:
         header, *body = ([_escape_markdown(cell) for cell in row] for row in table)
         for cells in (header, ["---"] * len(header), *body):
             file.write(f"| {' | '.join(cells)} |\n")

@@ -95,9 +95,9 @@ def _serve(pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]) -
     threading.Thread(target=_exit_with_parent, daemon=True).start()  # In case it is killed.
     hardware.keep_freed_memory()
     if cpu:
-        hardware.ask_for_cpu()
+        hardware.use_cpu()
     if gpus:
-        hardware.ask_for_gpus(gpus)
+        hardware.use_gpus(gpus)
     files.load_config(config_file)  # Registers the file's custom models and augmentations.
     while True:
         job, arguments = pipe.recv()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from plantjax.core.errors import UserError
-from plantjax.core.intervals import RATE, SIGNED, SIZE
+from plantjax.core.intervals import NON_NEGATIVE, RATE, UNBOUNDED
 from plantjax.data.dataset import Dataset
 from plantjax.data.targets.count import CountTarget
 from plantjax.tasks import scored_image
@@ -29,9 +29,9 @@ class Count(Task, Explainable, Submittable):
     target_type = CountTarget
     metrics: ClassVar = {
         # int8 may always take one photo from an error of 1 to an error of 2, which is chance.
-        "mse": Metric(mean_of("mse"), LOWER, SIZE, lambda mse, n: max(0.2, mse / 4, 3 / n)),
-        "dic": Metric(mean_of("dic"), NEITHER, SIGNED),  # The difference in count.
-        "abs_dic": Metric(mean_of("abs_dic"), LOWER, SIZE),
+        "mse": Metric(mean_of("mse"), LOWER, NON_NEGATIVE, lambda mse, n: max(0.2, mse / 4, 3 / n)),
+        "dic": Metric(mean_of("dic"), NEITHER, UNBOUNDED),  # The difference in count.
+        "abs_dic": Metric(mean_of("abs_dic"), LOWER, NON_NEGATIVE),
         "agreement": Metric(mean_of("agreement"), HIGHER, RATE),
         "loss": LOSS,
     }

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax.core.intervals import SIZE, MetricRange
+from plantjax.core.intervals import NON_NEGATIVE, MetricRange
 
 if TYPE_CHECKING:
     from plantjax.tasks.task import Task
@@ -33,7 +33,7 @@ def mean_of(name: str) -> Callable[[Sums], np.ndarray]:
     return lambda sums: ratio(sums[name], sums["images"])
 
 
-LOSS = Metric(mean_of("loss"), LOWER, SIZE._replace(grain=0))
+LOSS = Metric(mean_of("loss"), LOWER, NON_NEGATIVE._replace(grain=0))
 
 
 def ranking(task: "Task | type[Task]") -> dict[str, int]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from plantjax.augment.preprocessing import IGNORED, View, resized_mask
+from plantjax.augment.preprocessing import IGNORED, View, resize_mask
 from plantjax.core.errors import UserError
 from plantjax.core.intervals import RATE
 from plantjax.data.dataset import Dataset
@@ -176,7 +176,7 @@ def _training_pixels(data: Dataset) -> dict[str, int]:
 def _reduced(mask: np.ndarray) -> np.ndarray:
     scale = min(_SHOWN_SIDE / max(mask.shape), 1)
     height, width = (max(round(side * scale), 1) for side in mask.shape)
-    return resized_mask(mask, (height, width))
+    return resize_mask(mask, (height, width))
 
 
 def _sums(hits: Any, true: Any, predicted: Any) -> Sums:

@@ -35,7 +35,7 @@ def choose(config: Config, data: Dataset, platform: Platform) -> dict[str, int]:
     rounded = _SIDE_MULTIPLE * max(math.floor(side / _SIDE_MULTIPLE + 0.25), 2)
     size = config.data.image_size or rounded
 
-    passes, tuning = pixels / size**2, platform.least_epochs * effort
+    passes, tuning = pixels / size**2, platform.min_epochs * effort
     if config.train.solve_head:
         tuning *= np.interp(photos, _TUNING_RAMP, (0, 1)) * (passes > _MIN_PASSES_TO_TUNE)
     spare = (passes - 1) / _PASSES_PER_EPOCH if photos >= _MIN_PHOTOS_TO_TUNE else 0

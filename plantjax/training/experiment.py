@@ -97,7 +97,7 @@ def check(config: Config, folder: RunFolder, load: Loader = loading.load) -> Eff
         initial = _initial_weights(config, folder, stored)
     planned, data = _prepare(config, folder, initial, stored, load)
     network = planned.network
-    outputs = jax.eval_shape(network.infer, network.shapes, network.example())
+    outputs = jax.eval_shape(network.infer, network.shapes, network.input_spec())
     step.check_outputs(planned.task, outputs.shape[1:], planned.config.data.image_size)
     return unused_keys.of_run(manifests.of(planned, data), planned.epochs, data.samples)
 
@@ -110,7 +110,7 @@ def _train(
     overridden: Collection[str],
 ) -> None:
     stopwatch = Stopwatch()
-    with stopwatch.timing("prepare"), devices.together():
+    with stopwatch.timing("prepare"), devices.synchronised():
         if stored and devices.is_main_process():
             with folder.locked():  # A live run is refused now, and not after the photos are read.
                 pass
@@ -123,17 +123,17 @@ def _train(
     history = History(planned.config, planned.task, planned.epochs, stopwatch)
     history.validation_leaks = data.validation_leaks
     with contextlib.ExitStack() as lock:
-        with devices.together():
+        with devices.synchronised():
             if devices.is_main_process():
                 lock.enter_context(folder.locked())
                 _write_start(folder, initial, data, None if stored else manifest)
-        with devices.together():
+        with devices.synchronised():
             try:
                 loop.fit(trainer, folder, history, lambda: solved_head.solve(planned, data))
             except Diverged as error:
                 finishing.record_divergence(folder, data, history, error)
                 raise
-        with devices.together():
+        with devices.synchronised():
             finishing.finish(planned, stored or manifest, data, folder, history)
 
 

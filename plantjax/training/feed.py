@@ -50,7 +50,7 @@ class Feed:
 
     def rows(self, step: int) -> Batch:
         """This process's part of the order at `step`, with `rows` as those of the arrays."""
-        own = self._devices.own_rows(self.order.batch_size)
+        own = self._devices.local_rows(self.order.batch_size)
         batch = {name: rows[own] for name, rows in self.order(step).items()}
         return batch if self._subset is None else batch | {"rows": self._subset[batch["rows"]]}
 

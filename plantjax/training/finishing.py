@@ -38,7 +38,7 @@ def finish(
     task, temperature = inference.task, 1.0
     if isinstance(task, Calibrated):
         task.temperature = temperature = task.fit_temperature(scores["val"].headline.images)
-        scores = {name: split.decoded_again() for name, split in scores.items()}
+        scores = {name: split.with_calibrated_rows() for name, split in scores.items()}
     rows = [row for split in scores.values() for row in split.rows()]
     csv_files.write_records(folder.predictions, list(rows[0]), rows)
     if jax.process_count() > 1:  # The others have left, so the report's maps are drawn here alone.
@@ -65,7 +65,7 @@ def finish(
         history.epochs,
         history.shown_metrics,
         f"{plan.devices}, {plan.precision}",
-        plan.augmenter.is_on,
+        plan.augmenter.is_enabled,
         InputArrays(plan, data).examples(),
     )
     page.write(folder, inference, data, scores, result, training)
@@ -94,7 +94,7 @@ def announce(folder: RunFolder) -> dict[str, Any]:
         console.say("Stopped early: validation no longer improved.")
     leaking = " (leaking)" * result["validation_leaks"]
     console.say(f"Best epoch by validation{leaking}: {result['best_epoch']} of {result['epochs']}")
-    results.say_scores(result, " (generated images)" if result["generated_data"] else "")
+    results.print_scores(result, " (generated images)" if result["generated_data"] else "")
     console.say(
         f"{result['images_per_second']:,.1f} images/s in training, "
         f"{console.duration(result['seconds']['total'])} in all"

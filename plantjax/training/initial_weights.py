@@ -42,7 +42,7 @@ class InitialWeights:
             raise UserError(f"model.segmenter={run.name} is not a segmenter's run.")
         views = manifest.config.data.test_views, dataclasses.asdict(manifest.preprocessing)
         record = {"sha256": digest(_best_weights(run)), "views": repr(views)}
-        ancestry = self.ancestry | run.read_trained_on(manifest)
+        ancestry = self.ancestry | run.read_full_ancestry(manifest)
         return dataclasses.replace(self, ancestry=ancestry, segmenter=run, segmenter_record=record)
 
     def record(self) -> dict[str, Any]:
@@ -145,7 +145,7 @@ def _from_run(run: RunFolder, model_name: str) -> InitialWeights:
             f"The run {run.name} trained a {trained}, but model.name={model_name}. "
             f"Set model.name={trained}."
         )
-    arrays, ancestry = _best_weights(run), run.read_trained_on(manifest)
+    arrays, ancestry = _best_weights(run), run.read_full_ancestry(manifest)
     return InitialWeights(
         _normalisation(manifest), arrays, manifest.classes, ancestry, run.name, is_run=True
     )

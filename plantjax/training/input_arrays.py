@@ -42,7 +42,7 @@ class InputArrays:
         """`images` and `targets`, with `extents` for augmenting, and any segmenter's `priors`."""
         plan, data = self._plan, self._data
         labelled = data.labelled(data.array_samples(split), plan.task.classes)
-        photos, is_augmented = labelled.photos, split == "train" and plan.augmenter.is_on
+        photos, is_augmented = labelled.photos, split == "train" and plan.augmenter.is_enabled
         # Training comes first, so that a disk too small for all is found before any decoding.
         room = plan.decoded_bytes if split == "train" else 0
         if is_augmented and plan.canvas:

@@ -165,7 +165,7 @@ class _Loop:
             | ({"validation_leaks": True} if history.validation_leaks else {})
         )
         with history.stopwatch.timing("checkpoint"):
-            self._writer.hold_best(epoch, self._state.weights, self._best_epochs())
+            self._writer.stage_best(epoch, self._state.weights, self._best_epochs())
 
     def _best_epochs(self) -> list[int]:
         return self._history.best_epochs(self._config.train.keep_best)

@@ -90,12 +90,16 @@ def make(
         data.image_size, data.view_fraction, *initial.normalisation, fit, dataset.reading
     )
     augmenter = Augmenter(config.augment, preprocessing, target.cropping)
-    on_features = network.is_backbone_frozen and not augmenter.is_on and not config.model.segmenter
+    on_features = (
+        network.is_backbone_frozen and not augmenter.is_enabled and not config.model.segmenter
+    )
     mesh, devices_note = _choose_devices(config, platform, network, on_features)
 
     canvas, samples = None, dataset.array_samples("train")
-    if augmenter.needs_photos:
-        canvas = Canvas.around(dataset.photos_of(samples), preprocessing, augmenter.smallest_area)
+    if augmenter.needs_whole_photos:
+        canvas = Canvas.for_photos(
+            dataset.photos_of(samples), preprocessing, augmenter.min_crop_area
+        )
     data_bytes = _data_bytes(config, dataset, canvas, network if on_features else None)
     augment_on, resident = _placement(config, platform, data_bytes)
     epochs, epochs_key = count_epochs(config, sizes, len(dataset.samples_in("train")))
@@ -149,7 +153,7 @@ def _choose_devices(
 
     def is_worthwhile(count: int) -> bool:
         return not on_features and devices.is_worthwhile(
-            count, platform, batch_size, flops(), network.trained_count()
+            count, platform, batch_size, flops(), network.trainable_count()
         )
 
     return devices.choose(config.train.devices, batch_size, is_worthwhile)
@@ -161,7 +165,7 @@ def _data_bytes(
     """The size of the training and validation arrays: pixels, or a `frozen` backbone's features."""
     train, val = (len(dataset.array_samples(split)) for split in ("train", "val"))
     if frozen:
-        features = jax.eval_shape(frozen.pooled_features, frozen.shapes, frozen.example())
+        features = jax.eval_shape(frozen.pooled_features, frozen.shapes, frozen.input_spec())
         return (train + val) * features.size * features.dtype.itemsize
     view = config.data.image_size**2
     pixels = train * (math.prod(canvas.shape[:2]) if canvas else view) + val * view
@@ -170,7 +174,7 @@ def _data_bytes(
 
 def _placement_note(plan: Plan) -> str:
     parameters = plan.network.parameter_count()
-    frozen = parameters - plan.network.trained_count()
+    frozen = parameters - plan.network.trainable_count()
     return (
         f"{plan.config.model.name} has {parameters:,} parameters"
         + (f", {frozen:,} of them frozen. " if frozen else ". ")
@@ -180,7 +184,7 @@ def _placement_note(plan: Plan) -> str:
             else "The decoded photos"
         )
         + f" ({plan.decoded_bytes / 1e9:.2f} GB) are {'resident' if plan.resident else 'streamed'}"
-        + (f", and augmented on the {plan.augment_on}." if plan.augmenter.is_on else ".")
+        + (f", and augmented on the {plan.augment_on}." if plan.augmenter.is_enabled else ".")
     )
 
 

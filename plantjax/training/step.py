@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from plantjax.augment import Augmenter
-from plantjax.augment.preprocessing import with_priors
+from plantjax.augment.preprocessing import append_mask_channel
 from plantjax.augment.resampling import resample_mask
 from plantjax.core.devices import Devices
 from plantjax.core.errors import UserError
@@ -57,7 +57,7 @@ def model_inputs(
     inputs, windows = augmenter(key, batch["positions"], batch["images"], batch["extents"])
     if "priors" in batch:
         priors = jax.vmap(functools.partial(resample_mask, size=size))(batch["priors"], windows)
-        inputs = with_priors(inputs, priors)
+        inputs = append_mask_channel(inputs, priors)
     targets = jax.vmap(functools.partial(target.transform, size=size))(batch["targets"], windows)
     return {"inputs": inputs, "targets": targets}
 
@@ -66,7 +66,9 @@ def _unaugmented(augmenter: Augmenter, batch: Batch) -> jax.Array:
     """Normalises views at the model's size. Cached features and augmented inputs pass as is."""
     if "inputs" in batch:
         return batch["inputs"]
-    return with_priors(augmenter.preprocessing.normalise(batch["images"]), batch.get("priors"))
+    return append_mask_channel(
+        augmenter.preprocessing.normalise(batch["images"]), batch.get("priors")
+    )
 
 
 def host_augmentation(
@@ -106,7 +108,7 @@ class Steps:
         optimizer = self.optimizer(hyperparameters.learning_rate, hyperparameters.weight_decay)
         sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, example))
         step = jnp.zeros((), jnp.int32)
-        return State(step, weights, optimizer.init(self.network.trained(weights)), sums)
+        return State(step, weights, optimizer.init(self.network.trainable_params(weights)), sums)
 
     def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         """What the model is trained on at `step`."""
@@ -127,7 +129,9 @@ class Steps:
             sums = metrics.batch_sums(self.task, outputs, batch["targets"], jnp.ones(len(outputs)))
             return self.loss(outputs, batch["targets"]).mean(), (weights, sums)
 
-        params = self.network.trained(state.weights)  # So no gradient enters a frozen layer.
+        params = self.network.trainable_params(
+            state.weights
+        )  # So no gradient enters a frozen layer.
         (loss, (weights, sums)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
         rate = hyperparameters.learning_rate * self.schedule(state.step)
         updates, optimizer = self.optimizer(rate, hyperparameters.weight_decay).update(

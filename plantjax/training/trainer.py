@@ -20,7 +20,7 @@ class Trainer:
     def __init__(self, plan: Plan, arrays: dict[str, cache.Arrays]) -> None:
         config, devices, settings = plan.config, plan.devices, plan.config.optim
         self.plan = plan
-        on_host = plan.augmenter.is_on and plan.augment_on == "host"
+        on_host = plan.augmenter.is_enabled and plan.augment_on == "host"
         augment = on_host and step.host_augmentation(plan.augmenter, plan.target, config.seed)
         self.train_feed = Feed(
             arrays["train"],

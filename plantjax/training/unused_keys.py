@@ -63,9 +63,9 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
 
 def _drops(config: Config, epochs: int) -> range:
     """The epochs after which the schedule `step` lowers the rate."""
-    is_on = config.optim.schedule == "step" and takes_steps(config, epochs)
+    is_enabled = config.optim.schedule == "step" and takes_steps(config, epochs)
     every = config.optim.decay_epochs
-    return range(every, epochs, every) if is_on and every else range(0)
+    return range(every, epochs, every) if is_enabled and every else range(0)
 
 
 def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:

@@ -286,7 +286,7 @@ def test_a_squashed_photo_of_any_aspect_is_cropped_as_a_square_one(strength):
 
 def test_whole_pixel_moves_show_what_prediction_sees_of_the_moved_photo():
     squash, photo = Preprocessing(28, 1, fit="squash"), Image.fromarray(noise(28, 56))
-    assert not Augmenter({"transpose": 1}, squash).needs_photos
+    assert not Augmenter({"transpose": 1}, squash).needs_whole_photos
     view, expected = (
         squash.views(own, "centre") for own in (photo, photo.transpose(Image.Transpose.TRANSPOSE))
     )

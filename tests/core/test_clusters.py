@@ -97,7 +97,7 @@ def test_unequal_numbers_of_gpus_are_refused(monkeypatch):
     found = [types.SimpleNamespace(process_index=i) for i in (0, 1, 1)]
     monkeypatch.setattr(jax, "devices", lambda: found)
     with pytest.raises(UserError, match=r"they have \[1, 2\]"):
-        hosts.refuse_unequal_shares()
+        hosts.check_equal_device_counts()
 
 
 def test_joined_processes_keep_sigterm_and_use_no_compilation_cache(initialize):
@@ -148,4 +148,4 @@ def test_an_installed_cuda_build_is_not_offered_as_the_remedy(monkeypatch, offer
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setitem(jax.config._value_holders, "jax_platforms", mock.Mock(value=""))
     with pytest.raises(UserError, match="is installed, and says: invalid device ordinal"):
-        nvidia.refuse_an_idle_gpu("invalid device ordinal")
+        nvidia.check_no_unused_gpu("invalid device ordinal")

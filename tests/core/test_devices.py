@@ -75,7 +75,8 @@ def test_a_mistake_on_one_host_stops_them_all(leaves, tmp_path):
 SABOTAGE = """
 import os, signal, time
 import jax
-from plantjax import errors, hosts, loop, trainer
+from plantjax.core import errors, hosts
+from plantjax.training import loop, trainer
 from plantjax.config import files
 
 def diverge(*_):

@@ -5,7 +5,7 @@ from sklearn.metrics import f1_score
 
 import intervals as simulation
 from plantjax.core import intervals
-from plantjax.core.intervals import RATE, SIGNED, SIZE
+from plantjax.core.intervals import NON_NEGATIVE, RATE, UNBOUNDED
 from plantjax.runs import scoring
 from plantjax.tasks import TASKS
 
@@ -18,9 +18,9 @@ def mean_of(values, groups=None):
 
 def test_a_mean_gets_students_interval_and_a_difference_the_paired_one():
     first, second = np.random.default_rng(0).normal(size=(2, 25))
-    found = intervals.mean([mean_of(first)], SIGNED)
+    found = intervals.mean([mean_of(first)], UNBOUNDED)
     assert found.interval == pytest.approx(stats.ttest_1samp(first, 0).confidence_interval())
-    found = intervals.difference([mean_of(first)], [mean_of(second)], SIGNED)
+    found = intervals.difference([mean_of(first)], [mean_of(second)], UNBOUNDED)
     assert found.interval == pytest.approx(stats.ttest_rel(first, second).confidence_interval())
 
 
@@ -29,7 +29,9 @@ def test_a_perfect_score_keeps_clopper_and_pearsons_width():
     assert intervals.mean([mean_of([1] * 20)], RATE).interval == pytest.approx(exact)
     in_fives = mean_of([1] * 100, np.arange(100) // 5)
     assert intervals.mean([in_fives], RATE).interval == pytest.approx(exact)
-    assert intervals.mean([mean_of([0] * 20)], SIZE).interval == pytest.approx((0, 1 - exact.low))
+    assert intervals.mean([mean_of([0] * 20)], NON_NEGATIVE).interval == pytest.approx(
+        (0, 1 - exact.low)
+    )
 
 
 def test_repeating_each_photo_in_its_group_adds_nothing():

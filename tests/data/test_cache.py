@@ -18,9 +18,9 @@ from plantjax.training.batch_order import Shuffled
 PREPROCESSING = Preprocessing(28, 0.875)
 
 
-def cached(paths, smallest_area=0.25):
-    found = photos.survey(paths)
-    return cache.whole_photos(found, cache.Canvas.around(found, PREPROCESSING, smallest_area))
+def cached(paths, min_crop_area=0.25):
+    found = photos.scan_photos(paths)
+    return cache.whole_photos(found, cache.Canvas.for_photos(found, PREPROCESSING, min_crop_area))
 
 
 def sized(root, sizes):
@@ -34,7 +34,9 @@ def test_photos_lie_whole_on_one_canvas_with_enough_pixels_for_the_crops(tmp_pat
     assert arrays["extents"].tolist() == [[20, 30], [50, 40], [64, 64], [64, 256]]
     assert arrays["images"].shape == (4, 64, 256, 3)
     # and the smallest crop, here a sixteenth of the area, 28 x 28.
-    canvas = cache.Canvas.around(photos.survey(paths[2:3]), Preprocessing(28, 0.875), 1 / 16)
+    canvas = cache.Canvas.for_photos(
+        photos.scan_photos(paths[2:3]), Preprocessing(28, 0.875), 1 / 16
+    )
     assert canvas.shape == (112, 112, 3)
     with Image.open(paths[1]) as photo:
         np.testing.assert_array_equal(arrays["images"][1, :50, :40], photo)
@@ -94,9 +96,9 @@ def test_a_moved_cache_serves_and_a_damaged_entry_is_rebuilt(tmp_path, empty_cac
 
 BUILDER = """
 import hashlib, os, pathlib, sys, time
-from plantjax.data import cache, decode, photos
+from plantjax.data.images import cache, decode, photos
 
-found, read = photos.survey(sorted(pathlib.Path(sys.argv[1]).glob("*.png"))), decode.read
+found, read = photos.scan_photos(sorted(pathlib.Path(sys.argv[1]).glob("*.png"))), decode.read
 decode.read = lambda *a: os.write(1, b"decoded ") and time.sleep(0.3) or read(*a)
 print("ready", flush=True)
 input()
@@ -115,7 +117,7 @@ def test_two_processes_that_build_one_entry_both_get_it_and_one_decodes(
         print(file=builder.stdin, flush=True)
     outputs = sorted((output_of(builder).split() for builder in builders), key=len)
     monkeypatch.setenv("PLANTJAX_CACHE", str(tmp_path / "another"))
-    expected = hashlib.sha256(cache.thumbnails(photos.survey(paths))).hexdigest()
+    expected = hashlib.sha256(cache.thumbnails(photos.scan_photos(paths))).hexdigest()
     assert outputs == [[expected], ["decoded"] * 3 + [expected]]
 
 

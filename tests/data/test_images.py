@@ -180,7 +180,7 @@ def test_50_megapixels_are_read_and_a_larger_image_is_refused_in_little_memory(t
             file.truncate(2**32)
     code = """
 import resource, psutil
-from plantjax.data import decode
+from plantjax.data.images import decode
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**26, -1))
 for name in ("50.jpg", "over", "huge"):
     try:

@@ -66,7 +66,7 @@ def test_display_p3_is_converted_to_srgb(kind):
     assert np.abs(in_p3(LEAF).astype(int) - LEAF).max() > 15
     for source in (encoded, Image.open(io.BytesIO(encoded))):
         assert np.abs(read(source).astype(int) - LEAF).mean() < 0.5
-    np.testing.assert_array_equal(read(encoded, migrations.READING), in_p3(LEAF))
+    np.testing.assert_array_equal(read(encoded, migrations.FORMAT_1_DECODING), in_p3(LEAF))
 
 
 def test_a_photo_that_was_read_once_is_not_turned_or_converted_again():
@@ -119,7 +119,7 @@ def test_the_range_is_decided_once_and_whatever_the_hot_pixels(tmp_path, factor)
     paths = [tmp_path / f"{i}.png" for i in range(len(originals))]
     for path, original in zip(paths, originals, strict=True):
         path.write_bytes(png(with_hot_pixels(original * np.uint16(factor))))
-    for photo, original in zip(photos.survey(paths), originals, strict=True):
+    for photo, original in zip(photos.scan_photos(paths), originals, strict=True):
         expected = with_hot_pixels(original.astype(int)).clip(0, 255)
         np.testing.assert_array_equal(photo.decoded(lambda *_: 1), expected)
 
@@ -137,7 +137,7 @@ def test_a_bright_patch_does_not_change_the_range(value):
 
 def test_the_cache_tells_readings_apart(tmp_path):
     (tmp_path / "a.png").write_bytes(png(LEAF * np.uint16(16)))
-    (photo,) = photos.survey([tmp_path / "a.png"])
+    (photo,) = photos.scan_photos([tmp_path / "a.png"])
     darker = dataclasses.replace(photo, reading=DecodeOptions(bits=16))
     assert cache.thumbnails([photo]).max() > 100 > 16 > cache.thumbnails([darker]).max()
 

@@ -38,7 +38,7 @@ def write_leaves(folder, count, *, texture, size, shadow=0.0, spread=1.0):
 
 def search(root, paths):
     """With no groups and no labels. Returns the samples, with leaks marked, and what was found."""
-    surveyed = photos.survey(paths)
+    surveyed = photos.scan_photos(paths)
     names = [path.relative_to(root).as_posix() for path in paths]
     samples = [
         Sample(name, "", split_in_path(name), sha256=photo.sha256)
@@ -50,7 +50,7 @@ def search(root, paths):
 
 
 def signatures_of(paths):
-    return signatures.of(cache.thumbnails(photos.survey(paths)))
+    return signatures.of(cache.thumbnails(photos.scan_photos(paths)))
 
 
 RIGS = {

@@ -8,7 +8,7 @@ from plantjax.data.splits import signatures
 
 
 def signatures_of(paths):
-    return signatures.of(cache.thumbnails(photos.survey(paths)))
+    return signatures.of(cache.thumbnails(photos.scan_photos(paths)))
 
 
 def write_rosettes(folder, count):

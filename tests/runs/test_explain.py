@@ -78,7 +78,7 @@ def test_grad_cam_weights_each_channel_by_its_mean_gradient():
 def test_a_models_grid_is_where_its_cells_look(name):
     """From the windows of the operations that lead to the last feature map."""
     network = Network(name, outputs=2, image_size=256, dtype=jnp.float32)
-    program = jax.make_jaxpr(network.features)(network.shapes, network.example())
+    program = jax.make_jaxpr(network.features)(network.shapes, network.input_spec())
     grids = {256: Grid(0.5, 1)}  # By a feature map's side.
     for equation in program.eqns:
         params = equation.params

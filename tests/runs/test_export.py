@@ -125,10 +125,10 @@ def test_a_wrong_conversion_writes_nothing(resnet, tmp_path, capsys, monkeypatch
 def test_int8_is_small_and_close_and_calibrated_on_training_photos(
     resnet, leaves, tmp_path, capsys, monkeypatch
 ):
-    run, calibration, quantised = plantjax.load(resnet), [], quantisation.quantised
+    run, calibration, quantised = plantjax.load(resnet), [], quantisation.quantise
     monkeypatch.setattr(
         quantisation,
-        "quantised",
+        "quantise",
         lambda m, images: calibration.extend(images) or quantised(m, images),
     )
     figures = run.export(tmp_path / "m.onnx", int8=True, one_view=True)
@@ -138,7 +138,9 @@ def test_int8_is_small_and_close_and_calibrated_on_training_photos(
     assert 3 * after.size_bytes < before.size_bytes
     assert after.size_bytes == (tmp_path / "m.onnx").stat().st_size
     assert "ms for one image, val accuracy" in capsys.readouterr().out
-    stored = cache.centre_views(photos.survey(run.split("train").sources), Preprocessing(32, 0.875))
+    stored = cache.centre_views(
+        photos.scan_photos(run.split("train").sources), Preprocessing(32, 0.875)
+    )
     training = {image.tobytes() for image in stored["images"]}
     assert {images.tobytes() for images in calibration} == training
 

@@ -24,7 +24,7 @@ CONFIG = """
 import os
 
 import plantjax
-from plantjax import loop
+from plantjax.training import loop
 
 fit = loop.fit
 

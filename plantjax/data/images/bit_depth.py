@@ -15,13 +15,13 @@ _OVERRIDE_PERCENTILE = 90  # No highlight or patch of stuck pixels covers a tent
 _SWAPPED_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def is_deep(image: Any) -> bool:
+def is_16_bit(image: Any) -> bool:
     """Whether the image has 16 bits per channel. A colour image must not have been decoded yet."""
     is_grey = image.mode.startswith("I;16") or (image.format == "PPM" and image.mode == "I")
-    return is_grey or has_deep_colour(image)
+    return is_grey or has_16_bit_colour(image)
 
 
-def has_deep_colour(image: Any) -> bool:
+def has_16_bit_colour(image: Any) -> bool:
     """Whether the image has 16-bit colour or alpha, and has not been decoded yet."""
     is_undecoded = getattr(image, "fp", None) and image.tile
     return bool(is_undecoded and re.fullmatch(r"(RGBA?|LA);16[BLN]", _raw_mode(image.tile[0].args)))
@@ -32,7 +32,7 @@ def used_bits(image: Any) -> int:
     return _bits_without_hot_pixels(*_colour_and_alpha(image))
 
 
-def in_8_bits(image: Any, options: DecodeOptions) -> Image.Image:
+def to_8_bit(image: Any, options: DecodeOptions) -> Image.Image:
     """Converts a 16-bit image. Pillow would clip grey to white, and leave 12-bit colour dark."""
     colour, alpha = _colour_and_alpha(image)
     if options.bits:  # A photo that uses more bits than its data set must not turn all white.
@@ -67,7 +67,7 @@ def _bits_without_hot_pixels(
 
 def _colour_and_alpha(image: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """Returns the colour as uint16 [H, W, 1 or 3], and the alpha [H, W] if there is one."""
-    if has_deep_colour(image):
+    if has_16_bit_colour(image):
         values = _decode_16_bits(image)
         if values.shape[2] in (2, 4):
             return values[..., :-1], values[..., -1]

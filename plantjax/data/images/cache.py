@@ -37,11 +37,11 @@ class Canvas:
     width: float = math.inf
 
     @classmethod
-    def around(
-        cls, photos: Sequence[Photo], preprocessing: Preprocessing, smallest_area: float
+    def for_photos(
+        cls, photos: Sequence[Photo], preprocessing: Preprocessing, min_crop_area: float
     ) -> "Canvas":
-        short_side = preprocessing.short_side * (_OVERSAMPLING if smallest_area < 1 else 1)
-        unbounded = cls(short_side, preprocessing.image_size**2 / smallest_area)
+        short_side = preprocessing.short_side * (_OVERSAMPLING if min_crop_area < 1 else 1)
+        unbounded = cls(short_side, preprocessing.image_size**2 / min_crop_area)
         sizes = [unbounded.fit(*photo.size) for photo in photos]
         # Not the maximum, or a few panoramas would multiply the size of the whole cache.
         height, width = np.percentile(sizes, _CANVAS_PERCENTILE, axis=0, method="higher").tolist()

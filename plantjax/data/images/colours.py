@@ -12,8 +12,8 @@ from plantjax.data.images import bit_depth
 
 def rgb(image: Image.Image, options: DecodeOptions) -> Image.Image:
     """Returns RGB, possibly `image` itself, without metadata that a second read would reapply."""
-    if bit_depth.is_deep(image):
-        image = bit_depth.in_8_bits(image, options)
+    if bit_depth.is_16_bit(image):
+        image = bit_depth.to_8_bit(image, options)
     elif image.mode in ("I", "F"):
         raise ValueError("signed, 32-bit or float pixels have no known range; save it in 8 bits")
     image.load()  # Decoding needs the metadata, which is cleared below.

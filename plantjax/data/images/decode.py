@@ -106,7 +106,7 @@ def opened(
 ) -> Iterator[tuple[Image.Image, Header]]:
     """Opens an image without decoding it. An error in the block becomes an `UnreadablePhoto`."""
     with opened_file(source) as file:
-        yield identified(file, is_photo=is_photo)
+        yield open_image(file, is_photo=is_photo)
 
 
 @contextlib.contextmanager
@@ -126,7 +126,7 @@ def opened_file(source: str | os.PathLike[str] | bytes) -> Iterator[Any]:
         yield file
 
 
-def identified(file: BinaryIO, *, is_photo: bool = True) -> tuple[Image.Image, Header]:
+def open_image(file: BinaryIO, *, is_photo: bool = True) -> tuple[Image.Image, Header]:
     """Checks the file's format and size, and returns the undecoded image with its header."""
     tiffs.check(file, needs_range=is_photo)
     image = Image.open(file, formats=_FORMATS)
@@ -160,7 +160,7 @@ def _read_header(image: Image.Image, file: BinaryIO) -> Header:
 def _bytes_if_16_bit(image: Any) -> Image.Image | bytes:
     """Returns the file's bytes for 16-bit colour, of which Pillow would keep only the high byte."""
     with _load_lock:
-        if not bit_depth.has_deep_colour(image):
+        if not bit_depth.has_16_bit_colour(image):
             return image
         image.fp.seek(0)
         return image.fp.read()

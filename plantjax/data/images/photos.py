@@ -28,7 +28,7 @@ class Photo:
     sha256: str
     size: tuple[int, int]  # Height and width, upright.
     orientation: int = 1  # The EXIF tag.
-    is_deep: bool = False  # Whether it has 16 bits per channel.
+    is_16_bit: bool = False  # Whether it has 16 bits per channel.
     reading: DecodeOptions = DEFAULT_DECODING  # The same for all photos of a data set.
 
     def decoded(self, scale: decode.Scale) -> Image.Image:
@@ -51,7 +51,7 @@ class UnreadablePhotos(UserError):
         self.faults = faults
 
 
-def survey(paths: Sequence[Path], reading: DecodeOptions | None = None) -> list[Photo]:
+def scan_photos(paths: Sequence[Path], reading: DecodeOptions | None = None) -> list[Photo]:
     """Reads each file's header and hashes it, since a time stamp does not prove it unchanged.
 
     `reading` gives an existing run's decode options. Without it, they are inferred from the photos.
@@ -61,13 +61,13 @@ def survey(paths: Sequence[Path], reading: DecodeOptions | None = None) -> list[
 
     def inspect(i: int) -> Photo:
         with decode.opened_file(paths[i]) as file:
-            image, header = decode.identified(file)
+            image, header = decode.open_image(file)
             file.seek(0)
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            return Photo(paths[i], sha256, *header, bit_depth.is_deep(image), options)
+            return Photo(paths[i], sha256, *header, bit_depth.is_16_bit(image), options)
 
     photos = for_each("reading", paths, inspect)
-    if reading or not (deep := [photo for photo in photos if photo.is_deep]):
+    if reading or not (deep := [photo for photo in photos if photo.is_16_bit]):
         return photos
     inferred = DecodeOptions(_infer_bit_depth(deep))
     return [dataclasses.replace(photo, reading=inferred) for photo in photos]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plantjax.core.errors import UserError
-from plantjax.core.naming import loose_name
+from plantjax.core.naming import normalise_name
 from plantjax.data.images import files
-from plantjax.data.index import Index, Sample, split_in_path, split_named
+from plantjax.data.index import Index, Sample, parse_split_name, split_in_path
 from plantjax.data.layouts import mask_folders
 from plantjax.data.request import Request
 from plantjax.data.targets import Format
@@ -20,7 +20,7 @@ def read(root: Path, request: Request) -> Index:
     if Format.TEXT not in target.formats:
         raise not_found
     stray, subfolders = files.contents(root)
-    splits = {folder: name for folder in subfolders if (name := split_named(folder.name))}
+    splits = {folder: name for folder in subfolders if (name := parse_split_name(folder.name))}
     others = [folder for folder in subfolders if folder not in splits]
     index = Index(root, [])
     _note_left_out(index, stray, f"directly in {root}, with no class folder")
@@ -37,14 +37,14 @@ def read(root: Path, request: Request) -> Index:
             _add_classes(index, folder, classes, split)
         else:
             held_out[folder] = classes
-    known_classes = {loose_name(sample.target) for sample in index.samples}
+    known_classes = {normalise_name(sample.target) for sample in index.samples}
     for folder, classes in held_out.items():
         # Some tools need unlabelled photos in a dummy class folder, such as test/unknown/.
         nonempty = list(itertools.islice(filter(files.has_photos, classes), 2))
         if (
             known_classes
             and len(nonempty) == 1
-            and loose_name(nonempty[0].name) not in known_classes
+            and normalise_name(nonempty[0].name) not in known_classes
         ):
             _note_left_out(
                 index, list(files.photos_under(folder)), f"in {nonempty[0]}, not a class"
@@ -80,7 +80,7 @@ def _split_contents(folder: Path) -> tuple[list[Path], list[Path]]:
     photos, subfolders = files.contents(folder)
     if len(subfolders) == 1 and not photos:
         name = subfolders[0].name
-        if split_named(name) or name.lower() in mask_folders.IMAGES:
+        if parse_split_name(name) or name.lower() in mask_folders.IMAGES:
             return files.contents(subfolders[0])
     return photos, subfolders
 
@@ -96,7 +96,7 @@ def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str
                     f"are links to {first.resolve()}. Remove one."
                 )
     # No link is followed into another class or split.
-    splits = (sub.resolve() for sub in files.contents(index.root)[1] if split_named(sub.name))
+    splits = (sub.resolve() for sub in files.contents(index.root)[1] if parse_split_name(sub.name))
     exclude, subfolders = {*by_resolved, *splits}, []
     for class_folder in filter(set(by_resolved.values()).__contains__, classes):
         names = [files.relative(p, index.root) for p in files.photos_under(class_folder, exclude)]
@@ -110,7 +110,7 @@ def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str
     if (
         len(set(subfolders)) == 1
         and len(subfolders[0]) > 1
-        and not all(map(split_named, subfolders[0]))
+        and not all(map(parse_split_name, subfolders[0]))
     ):
         index.notes.append(
             f"Each class in {folder} has the same subfolders, such as {min(subfolders[0])}. "

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from plantjax.core.errors import UserError, indented_list
-from plantjax.core.naming import loose_name
+from plantjax.core.naming import normalise_name
 from plantjax.data.images import files
 from plantjax.data.images.photos import for_each
 from plantjax.data.index import Index, Sample
@@ -84,13 +84,13 @@ def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
 
 
 def _counts_from_table(path: Path, photos: list[Path], count_columns: Sequence[str]) -> list[str]:
-    names = {loose_name(name) for photo in photos for name in (photo.name, photo.stem)}
-    pairs = _read_pairs(path, lambda cell: loose_name(cell) in names, count_columns)
+    names = {normalise_name(name) for photo in photos for name in (photo.name, photo.stem)}
+    pairs = _read_pairs(path, lambda cell: normalise_name(cell) in names, count_columns)
     counts = collections.defaultdict(set)
     for name, count in pairs:
-        counts[loose_name(name)].add(count)
+        counts[normalise_name(name)].add(count)
     per_photo = [
-        counts[loose_name(photo.name)] | counts[loose_name(photo.stem)] for photo in photos
+        counts[normalise_name(photo.name)] | counts[normalise_name(photo.stem)] for photo in photos
     ]
     if invalid := [
         photo.name for photo, values in zip(photos, per_photo, strict=True) if len(values) != 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from plantjax.core.errors import UserError, indented_list
-from plantjax.core.naming import loose_name
+from plantjax.core.naming import normalise_name
 from plantjax.data.images import files
 from plantjax.data.index import Index, Sample
 from plantjax.data.request import Request
@@ -36,7 +36,7 @@ def read(root: Path, request: Request) -> Index | None:
                 exact[_match_key(photo, images)] or loose[_match_key(photo, images, bare=True)]
             )
             matches = (
-                matches or exact[loose_name(files.relative(photo, images))]
+                matches or exact[normalise_name(files.relative(photo, images))]
             )  # As in x.jpg.png.
             if len(matches) == 1:
                 index.samples.append(Sample(*(files.relative(p, root) for p in (photo, *matches))))
@@ -65,6 +65,6 @@ def pairs(folder: Path, depth: int = 0) -> Iterator[tuple[Path, Path | None]]:
 
 def _match_key(path: Path, folder: Path, *, bare: bool = False) -> str:
     """Returns the key that pairs a photo with a mask. `bare` strips affixes such as _mask."""
-    stem = loose_name(path.stem)
-    parent = loose_name(files.relative(path, folder)).rpartition("/")[0]
+    stem = normalise_name(path.stem)
+    parent = normalise_name(files.relative(path, folder)).rpartition("/")[0]
     return f"{parent}/{_AFFIXES.sub('', stem) if bare else stem}".lstrip("/")

@@ -179,7 +179,7 @@ def _parse_csv(path: Path, lines: list[str], start: int, separator: str) -> _Num
 
 
 def _clean_cell(cell: str) -> str:
-    return csv_files.unguard(cell.replace("\N{NO-BREAK SPACE}", " ").strip())
+    return csv_files.unescape_formula(cell.replace("\N{NO-BREAK SPACE}", " ").strip())
 
 
 def _build_sheet(path: Path, numbered: _NumberedRows, separator: str) -> Sheet:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plantjax.core.errors import UserError, indented_list
-from plantjax.core.naming import loose_name
+from plantjax.core.naming import normalise_name
 from plantjax.data.images import files
-from plantjax.data.index import Index, Sample, split_named
+from plantjax.data.index import Index, Sample, parse_split_name
 from plantjax.data.layouts import cvppp, mask_folders, sheet, workbooks
 from plantjax.data.request import Request
 from plantjax.data.targets import Format
@@ -160,7 +160,9 @@ def _optional_column(table: sheet.Sheet, name: str) -> list[str]:
 
 def _read_splits(table: sheet.Sheet, column: str) -> list[str]:
     """Reads splits from `column`, or else from `split`, or else from a column of split names."""
-    split_columns = [title for title in table.header if all(map(split_named, table.cells(title)))]
+    split_columns = [
+        title for title in table.header if all(map(parse_split_name, table.cells(title)))
+    ]
     title = table.require([column], "data.split_column") if column else table.find(["split"])
     if title is None and len(split_columns) > 1:
         raise UserError(
@@ -169,11 +171,13 @@ def _read_splits(table: sheet.Sheet, column: str) -> list[str]:
         )
     cells = _optional_column(table, title or next(iter(split_columns), "split"))
     numbered = zip(table.lines, cells, strict=True)
-    if any(cells) and (invalid := [f"line {n}: {c!r}" for n, c in numbered if not split_named(c)]):
+    if any(cells) and (
+        invalid := [f"line {n}: {c!r}" for n, c in numbered if not parse_split_name(c)]
+    ):
         raise UserError(
             f"Each split in {table.path} must be train, val or test:{indented_list(invalid)}"
         )
-    return list(map(split_named, cells))
+    return list(map(parse_split_name, cells))
 
 
 class _Finder:
@@ -203,7 +207,7 @@ class _Finder:
             if not exists:
                 parents.append("")
         for parent, base in itertools.product(parents, self._bases):
-            candidates = self._listing(base, parent).get(loose_name(filename), [])
+            candidates = self._listing(base, parent).get(normalise_name(filename), [])
             if paths := [photo for photo in candidates if photo != exclude]:
                 return [photo for photo in paths if photo.name == filename] or paths
         return []
@@ -227,6 +231,6 @@ class _Finder:
             folder = base / min(glob.glob(pattern, root_dir=base), default=subfolder)
         photos = collections.defaultdict(list)
         for photo in files.contents(folder)[0] if os.path.isdir(folder) else []:
-            photos[loose_name(photo.name)].append(photo)
-            photos[loose_name(photo.stem)].append(photo)
+            photos[normalise_name(photo.name)].append(photo)
+            photos[normalise_name(photo.stem)].append(photo)
         return photos

@@ -16,7 +16,7 @@ from PIL import Image
 
 from plantjax.core import console, csv_files, storage
 from plantjax.core.errors import UserError, first_line
-from plantjax.data.index import split_named
+from plantjax.data.index import parse_split_name
 from plantjax.data.layouts import tables
 
 # TFDS's links for `beans` are dead. The Makerere AI Lab, which made it, has the archives here.
@@ -36,7 +36,7 @@ def _export(name: str, root: Path) -> None:
     import tensorflow_datasets as tfds
 
     labels = builder.info.features["label"]
-    splits = list(filter(split_named, builder.info.splits))
+    splits = list(filter(parse_split_name, builder.info.splits))
     total = sum(builder.info.splits[split].num_examples for split in splits)
     rows = []
     with console.progress("unpacking", total) as bar:

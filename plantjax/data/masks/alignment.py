@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from plantjax.augment.preprocessing import resized_mask
+from plantjax.augment.preprocessing import resize_mask
 from plantjax.core.errors import UserError, indented_list
 from plantjax.data.images import decode
 from plantjax.data.images.photos import Photo, for_each
@@ -91,7 +91,7 @@ def _fit_scores(
 ) -> tuple[float, float] | None:
     """The R² of colour on class if the mask is upright, and if stored. None if it is symmetric."""
     image = decode.with_short_side(photo.path, _SIDE).resize((_SIDE, _SIDE))
-    upright = resized_mask(encoding.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
+    upright = resize_mask(encoding.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
     stored = np.asarray(decode.turned(Image.fromarray(upright), photo.orientation))
     if (upright == stored).all():
         return None

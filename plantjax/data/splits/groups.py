@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from plantjax.core.errors import UserError
-from plantjax.core.naming import loose_name
+from plantjax.core.naming import normalise_name
 from plantjax.data.index import Index
 from plantjax.data.layouts import sheet
 from plantjax.data.splits import leaf_map
@@ -122,5 +122,5 @@ def _from_table(index: Index, path: Path) -> list[str]:
 
 def _path_suffixes(path: str) -> list[str]:
     """For a/b/c, returns a/b/c, b/c and c."""
-    parts = [part for part in re.split(r"[\\/]", loose_name(path)) if part != "."]
+    parts = [part for part in re.split(r"[\\/]", normalise_name(path)) if part != "."]
     return ["/".join(parts[i:]) for i in range(len(parts))] or [""]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from plantjax.core.errors import indented_list
 from plantjax.core.naming import naturally_sorted, short_list
 from plantjax.data.dataset import Dataset
-from plantjax.data.index import CONFLICT, GAP, UNUSED, Index, Sample, split_named
+from plantjax.data.index import CONFLICT, GAP, UNUSED, Index, Sample, parse_split_name
 from plantjax.data.splits import inferred_groups, leaks, series
 
 _LEAK_CAUSES = {
@@ -133,7 +133,7 @@ def _possible_group_columns(index: Index) -> list[str]:
         title
         for title, cells in index.columns.items()
         if title and 2 < len(set(cells)) <= len(cells) / 2 and cells not in used
-        if not all(map(split_named, set(cells)))
+        if not all(map(parse_split_name, set(cells)))
     ]
     keywords = ("plant", "plot", "pot", "leaf", "tray", "tree", "field", "site", "camera")
     return sorted(titles, key=lambda title: not any(word in title.lower() for word in keywords))[:3]

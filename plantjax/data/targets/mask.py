@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from plantjax.augment import Cropping, Window, resampling
-from plantjax.augment.preprocessing import resized_mask
+from plantjax.augment.preprocessing import resize_mask
 from plantjax.core.errors import UserError, indented_list
 from plantjax.data.images import cache
 from plantjax.data.images.photos import Photo
@@ -75,7 +75,7 @@ class MaskTarget(Target):
             photos,
             shape,
             (self.masks.cache_key(photos), sizes),
-            lambda i: resized_mask(self.masks.read(photos[i]), sizes[i]),
+            lambda i: resize_mask(self.masks.read(photos[i]), sizes[i]),
         )
 
     def record(self) -> dict[str, Any]:

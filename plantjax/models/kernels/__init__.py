@@ -47,7 +47,7 @@ def using(kernels: Kernels) -> Iterator[None]:
         _in_use.reset(token)
 
 
-def exchanging(hook: winograd.FilterHook) -> Kernels:
+def with_filter_hook(hook: winograd.FilterHook) -> Kernels:
     """Returns CPU kernels for inference that pass each Winograd-transformed filter to `hook`."""
     convolve = functools.partial(convolution.fastest, hook=hook)
     return dataclasses.replace(CPU_KERNELS, convolve=convolve)

@@ -59,7 +59,7 @@ class Program:
             "view_fraction": str(
                 preprocessing.view_fraction if preprocessing.fit == "crop" else 1.0
             ),
-            "resize_rule": preprocessing.in_words(),
+            "resize_rule": preprocessing.describe(),
             "reading": json.dumps(dataclasses.asdict(preprocessing.reading)),
             "views": self.views(model),
             "temperature": str(

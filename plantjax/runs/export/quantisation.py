@@ -30,7 +30,7 @@ class _CalibrationReader(quantization.CalibrationDataReader):
         return next(self._batches, None)
 
 
-def quantised(original: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelProto:
+def quantise(original: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelProto:
     """Calibrates the activation ranges on `images`, batches of uint8 [B, S, S, 3]."""
     model = copy.deepcopy(original)
     quantization.quant_utils.add_pre_process_metadata(model)  # Done by `conversion`.

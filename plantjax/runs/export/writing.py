@@ -49,7 +49,7 @@ def write(
     console.say(f"The ONNX model agrees with JAX's to {conversion.check(program, final):.0e}.")
     versions = {"float32": final}
     if int8:
-        model = quantisation.quantised(model, list(final.inputs(train.paths)))
+        model = quantisation.quantise(model, list(final.inputs(train.paths)))
         versions["int8"] = final = OnnxModel(_with_metadata(model, program, "int8"), program)
     stats = {
         precision: ExportStats(
@@ -62,7 +62,7 @@ def write(
     _print_stats(stats, program)
     if int8:
         _check_int8_score(stats, program, len(val.samples))
-    with out.writing() as scratch, storage.replacing(scratch) as file:
+    with out.writing() as scratch, storage.atomic_write(scratch) as file:
         file.buffer.write(final.content)
     console.say(f"Wrote {path}.")
     return stats

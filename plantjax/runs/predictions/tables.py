@@ -40,7 +40,7 @@ def with_masks_saved(
             mask.save(path, compress_type=zlib.Z_RLE)  # Faster, and as small for masks.
         return {**prediction, "mask": str(file.path)}
 
-    return parallel.mapped(save_mask, predictions, files)
+    return parallel.thread_map(save_mask, predictions, files)
 
 
 def write_table(table: Output, header: Sequence[str], predictions: Iterable[Row]) -> None:
