@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import plantjax
-from plantjax.core.intervals import SIZE
+from plantjax.core.intervals import NON_NEGATIVE
 from plantjax.data.targets import Target
 from plantjax.tasks import TASKS, Task
 from plantjax.tasks.figures import Gallery
@@ -37,7 +37,7 @@ class PointTarget(Target):
 class Locate(Task):
     target_type = PointTarget
     metrics: ClassVar = {
-        "distance": Metric(mean_of("distance"), LOWER, SIZE._replace(grain=0)),
+        "distance": Metric(mean_of("distance"), LOWER, NON_NEGATIVE._replace(grain=0)),
         "loss": LOSS,
     }
     columns = ("x", "y")

@@ -30,7 +30,7 @@ class MaskEncoding:
         if mask.is_smoothed(counts, self.is_smoothed_set, self.is_numbered_set):
             values = _nearest(values, self.levels)
         table = np.zeros(max(counts) + 1, np.uint8)
-        table[present] = [self.label(value) for value in values.tolist()]
+        table[present] = np.array([self.label(value) for value in values.tolist()], np.uint8)
         return table[mask.values]
 
     def label(self, value: int) -> int | None:
