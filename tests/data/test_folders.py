@@ -67,7 +67,7 @@ def test_doubtful_folders_and_splits_draw_a_note(tmp_path):
 def test_there_is_no_falling_back_to_other_data(tmp_path):
     with pytest.raises(UserError, match="does not exist"):
         read_data(tmp_path / "absent")
-    with pytest.raises(UserError, match="Found no labelled photos"):
+    with pytest.raises(UserError, match="Found no labels"):
         read_data(tmp_path)
     with pytest.raises(UserError, match=r"--config\.data\.path=DIR"):
         read_data("")

@@ -71,7 +71,7 @@ def test_bfloat16_keeps_weights_statistics_and_outputs_in_float32(name):
 @pytest.mark.parametrize("name", ["beans_cnn", "resnet18", "small_cnn", "xception"])
 def test_a_flattening_head_fits_any_size(name, size):
     net = network(name, size, head=HeadConfig("flatten", (5,)))
-    assert jax.eval_shape(net.infer, net.shapes, net.example()).shape == (1, 38)
+    assert jax.eval_shape(net.infer, net.shapes, net.input_spec()).shape == (1, 38)
 
 
 @pytest.mark.parametrize("size", [64, 77])

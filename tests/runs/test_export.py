@@ -165,7 +165,7 @@ def test_mistakes_come_before_any_work(finished, tmp_path, capsys):
     theirs = tmp_path / "theirs.onnx"
     for content in (b"notes", onnx.ModelProto(producer_name="torch").SerializeToString()):
         theirs.write_bytes(content)
-        assert "plantjax did not write it" in refusal(capsys, ["export", finished, "--out", theirs])
+        assert "did not write this" in refusal(capsys, ["export", finished, "--out", theirs])
         assert theirs.read_bytes() == content
     moved = ["export", finished, "--int8", "--data", FORMAT_1, "--out", tmp_path / "m.onnx"]
     assert "with --data DIR" in refusal(capsys, moved)

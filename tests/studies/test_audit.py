@@ -130,7 +130,7 @@ def test_it_writes_neither_into_the_data_nor_over_a_file_of_yours(leaves, tmp_pa
     command = ["audit", f"--config.data.path={leaves}", "--out"]
     assert "taken for your data" in refusal(capsys, [*command, leaves / "audit"])
     (tmp_path / "groups.csv").write_text("mine")
-    assert "did not write it" in refusal(capsys, [*command, tmp_path])
+    assert "did not write this version" in refusal(capsys, [*command, tmp_path])
     assert (tmp_path / "groups.csv").read_text() == "mine"
 
 

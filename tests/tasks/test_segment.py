@@ -283,7 +283,7 @@ def test_masks_never_replace_or_join_a_users_files(rosettes, segmenter, tmp_path
     write_photos(tmp_path / "m", ["b.png"])  # Corrected by hand.
     assert "m/b.png exists" in refusal(capsys, [*predict, tmp_path / "m"])
     before = contents(write_photos(tmp_path / "truth", ["b.png"]))
-    assert "plantjax did not write it" in refusal(capsys, [*predict, tmp_path / "truth"])
+    assert "plantjax did not write this version" in refusal(capsys, [*predict, tmp_path / "truth"])
     assert contents(tmp_path / "truth") == before
     for place in (photos / "masks", rosettes / "A1"):
         assert "taken for your data" in refusal(capsys, [*predict, place])

@@ -43,7 +43,7 @@ def chosen(photos, size, platform=hardware.CPU, small=0, **overrides):
     own = [types.SimpleNamespace(size=size)] * photos + [
         types.SimpleNamespace(size=(64, 64))
     ] * small
-    data = types.SimpleNamespace(stored=lambda _: own, photos_of=lambda samples: samples)
+    data = types.SimpleNamespace(array_samples=lambda _: own, photos_of=lambda samples: samples)
     return tuple(auto_size.choose(config, data, platform).values())
 
 
