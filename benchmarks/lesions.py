@@ -27,7 +27,7 @@ def write(sources: list[Path], folder: Path, size: tuple[int, int], radius: floa
             ImageDraw.Draw(photo).circle(place, 0.7 * radius, (70, 35, 20))
         photo.save(folder / ("marked" if i % 2 else "clean") / f"{i}.jpg", quality=85)
 
-    photos.for_each("drawing", sources, one)
+    photos.for_each("drawing", sources, one, range(len(sources)))
 
 
 if __name__ == "__main__":

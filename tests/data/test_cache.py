@@ -12,6 +12,7 @@ from support import NO_AUGMENTATION, make_trainer, output_of, run_cli, write_pho
 
 from plantjax import UserError
 from plantjax.augment.preprocessing import Preprocessing
+from plantjax.core import parallel
 from plantjax.data.images import cache, decode, photos
 from plantjax.training.batch_order import Shuffled
 
@@ -25,6 +26,24 @@ def cached(paths, min_crop_area=0.25):
 
 def sized(root, sizes):
     return [write_photos(root, [f"{i}.png"], size) / f"{i}.png" for i, size in enumerate(sizes)]
+
+
+def test_processes_read_the_same_pixels_and_faults_as_threads(tmp_path, monkeypatch):
+    paths = sized(tmp_path / "photos", [(20, 30), (50, 40), (64, 64), (33, 70), (41, 41)])
+    monkeypatch.setenv("PLANTJAX_CACHE", str(tmp_path / "threads"))
+    expected = cached(paths)
+
+    monkeypatch.setenv("PLANTJAX_CACHE", str(tmp_path / "processes"))
+    monkeypatch.setattr(parallel, "THREADS", 2)
+    for name in ("_MIN_CALLS_FOR_PROCESSES", "_MIN_PROCESSES", "_PROCESS_CHUNK"):
+        monkeypatch.setattr(parallel, name, 2)
+    workers = photos.for_each("", paths, lambda _: os.getpid(), allow_processes=True)
+    assert os.getpid() not in workers
+    np.testing.assert_equal(cached(paths), expected)
+    paths[3].write_bytes(b"")
+    with pytest.raises(photos.UnreadablePhotos) as raised:
+        cached(paths)
+    assert raised.value.faults == {paths[3]: "the file is empty"}
 
 
 def test_photos_lie_whole_on_one_canvas_with_enough_pixels_for_the_crops(tmp_path):

@@ -63,8 +63,7 @@ class Canvas:
 def whole_photos(photos: Sequence[Photo], canvas: Canvas, room: int = 0) -> Arrays:
     """Returns padded `images` uint8 [N, H, W, 3], and their unpadded `extents` int32 [N, 2]."""
 
-    def pixels(i: int) -> np.ndarray:
-        photo = photos[i]
+    def pixels(photo: Photo) -> np.ndarray:
         height, width = canvas.fit(*photo.size)
         image = photo.decoded(canvas.scale)
         return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
@@ -80,8 +79,8 @@ def whole_photos(photos: Sequence[Photo], canvas: Canvas, room: int = 0) -> Arra
 def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing, room: int = 0) -> Arrays:
     """Returns `images` uint8 [N, S, S, 3], preprocessed as for prediction."""
 
-    def pixels(i: int) -> np.ndarray:
-        image = photos[i].decoded(preprocessing.scale)
+    def pixels(photo: Photo) -> np.ndarray:
+        image = photo.decoded(preprocessing.scale)
         return preprocessing.views(image, "centre")[0]
 
     shape = (preprocessing.image_size, preprocessing.image_size, 3)
@@ -92,17 +91,17 @@ def centre_views(photos: Sequence[Photo], preprocessing: Preprocessing, room: in
 def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
     """Returns the photos resized to uint8 [N, 32, 32, 3], whatever their aspect ratio."""
 
-    def pixels(i: int) -> np.ndarray:
-        image = photos[i].with_short_side(2 * THUMBNAIL)
+    def pixels(photo: Photo) -> np.ndarray:
+        image = photo.with_short_side(2 * THUMBNAIL)
         # In a JPEG decoded at reduced size, the last row and column may be only partly filled.
-        reduction = round(max(photos[i].size) / max(image.size))
-        height, width = (side / reduction for side in photos[i].size)
+        reduction = round(max(photo.size) / max(image.size))
+        height, width = (side / reduction for side in photo.size)
         box = 0, 0, min(width, image.width), min(height, image.height)
         return np.asarray(image.resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR, box, 4))
 
-    def pixels_or_black(i: int) -> np.ndarray:
+    def pixels_or_black(photo: Photo) -> np.ndarray:
         try:
-            return pixels(i)
+            return pixels(photo)
         except decode.UnreadablePhoto:
             return np.zeros(shape, np.uint8)
 
@@ -110,7 +109,8 @@ def thumbnails(photos: Sequence[Photo]) -> np.ndarray:
     shape = THUMBNAIL, THUMBNAIL, 3
     images = decoded(photos, shape, "thumbnails", pixels_or_black)
     black = np.flatnonzero(~images.any(axis=(1, 2, 3))).tolist()
-    retried = for_each("decoding", [photos[i].path for i in black], lambda i: pixels(black[i]))
+    again = [photos[i] for i in black]
+    retried = for_each("decoding", [photo.path for photo in again], pixels, again)
     if np.any(retried):  # The error was transient.
         images = images.copy()
         images[black] = retried
@@ -121,17 +121,26 @@ def decoded(
     photos: Sequence[Photo],
     shape: tuple[int, ...],
     settings: object,
-    pixels: Callable[[int], np.ndarray],
+    pixels: Callable[[Photo], np.ndarray],
     room: int = 0,
+    *,
+    allow_processes: bool = True,
 ) -> np.ndarray:
-    """Returns cached uint8 [N, *shape], with `pixels(i)` in the top left corner of row i."""
+    """Returns cached uint8 [N, *shape], with `pixels(photo)` in each row's top left corner."""
 
-    def fill(images: np.ndarray) -> None:
-        def fill_row(i: int) -> None:
-            image = pixels(i)
-            images[i, : image.shape[0], : image.shape[1]] = image
+    def fill(images: np.memmap) -> None:
+        path, start = str(images.filename), images.offset
 
-        for_each("decoding", [photo.path for photo in photos], fill_row)
+        # Through the file, which any process can open, and which is faster than page faults.
+        def write_row(i: int, photo: Photo) -> None:
+            image, row = pixels(photo), np.zeros(shape, np.uint8)
+            row[: image.shape[0], : image.shape[1]] = image
+            with open(path, "r+b") as file:
+                file.seek(start + i * row.nbytes)
+                file.write(row.data)
+
+        paths, rows = [photo.path for photo in photos], range(len(photos))
+        for_each("decoding", paths, write_row, rows, photos, allow_processes=allow_processes)
 
     return array(photos, shape, np.uint8, settings, fill, room)
 
@@ -141,7 +150,7 @@ def array(
     shape: tuple[int, ...],
     dtype: DTypeLike,
     settings: object,
-    fill: Callable[[np.ndarray], None],
+    fill: Callable[[np.memmap], None],
     room: int = 0,
 ) -> np.ndarray:
     """Returns a cached array [N, *shape], keyed by the photos' contents and by `settings`.

@@ -1,25 +1,23 @@
 """Processes many photos in parallel, and reports all the unreadable ones together."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from plantjax.augment.preprocessing import DEFAULT_DECODING, DecodeOptions
-from plantjax.core import console
+from plantjax.core import console, parallel
 from plantjax.core.errors import UserError, indented_list
-from plantjax.core.parallel import THREADS
 from plantjax.data.images import bit_depth, decode
 
 T = TypeVar("T")
 _MAX_LISTED = 500
 _DEPTH_SAMPLE_SIZE, _DEPTH_PERCENTILE = 200, 95
-_CHUNK_SIZE = 16  # Photos per job; a job per photo costs as much as hashing a small one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,14 +57,15 @@ def scan_photos(paths: Sequence[Path], reading: DecodeOptions | None = None) -> 
 
     options = reading or DEFAULT_DECODING
 
-    def inspect(i: int) -> Photo:
-        with decode.opened_file(paths[i]) as file:
+    def inspect(path: Path) -> tuple[str, tuple[int, int], int, bool]:
+        with decode.opened_file(path) as file:
             image, header = decode.open_image(file)
             file.seek(0)
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            return Photo(paths[i], sha256, *header, bit_depth.is_16_bit(image), options)
+            return sha256, *header, bit_depth.is_16_bit(image)
 
-    photos = for_each("reading", paths, inspect)
+    found = for_each("reading", paths, inspect, allow_processes=True)
+    photos = [Photo(path, *fields, options) for path, fields in zip(paths, found, strict=True)]
     if reading or not (deep := [photo for photo in photos if photo.is_16_bit]):
         return photos
     inferred = DecodeOptions(_infer_bit_depth(deep))
@@ -77,34 +76,36 @@ def _infer_bit_depth(photos: Sequence[Photo]) -> int:
     """Infers the data set's bit depth from its brighter photos, so that dark ones stay dark."""
     sample = sorted(photos, key=lambda photo: photo.sha256)[:_DEPTH_SAMPLE_SIZE]
 
-    def bits(i: int) -> int:
-        with decode.opened(sample[i].path) as (image, _):
+    def bits(path: Path) -> int:
+        with decode.opened(path) as (image, _):
             return bit_depth.used_bits(image)
 
     depths = for_each("finding the bit depth", [photo.path for photo in sample], bits)
     return int(np.percentile(depths, _DEPTH_PERCENTILE, method="lower"))
 
 
-def for_each(title: str, paths: Sequence[Path], work: Callable[[int], T]) -> list[T]:
-    """Calls `work(i)` for each path's index, in threads: Pillow and hashlib release the GIL."""
-    errors: dict[int, str] = {}
-
-    def run_chunk(chunk: range) -> list[T]:
-        results = []
-        for i in chunk:
-            try:
-                results.append(work(i))
-            except decode.UnreadablePhoto as error:
-                errors[i] = str(error)
-        return results
-
-    indices = range(len(paths))
-    chunks = [indices[start : start + _CHUNK_SIZE] for start in indices[::_CHUNK_SIZE]]
-    results = []
-    with console.progress(title, len(paths)) as bar, ThreadPoolExecutor(THREADS) as pool:
-        for done in pool.map(run_chunk, chunks):
-            results += done
-            bar.advance(len(done))
-    if errors:
-        raise UnreadablePhotos({paths[i]: errors[i] for i in sorted(errors)})
+def for_each(
+    title: str,
+    paths: Sequence[Path],
+    work: Callable[..., T],
+    *arguments: Iterable[Any],
+    allow_processes: bool = False,
+) -> list[T]:
+    """Like `map(work, *arguments)`, in parallel, with a call per path. The default is `paths`."""
+    calls = list(zip(*(arguments or [paths]), strict=True))
+    results: list[Any] = []
+    with console.progress(title, len(paths)) as bar:
+        for chunk in parallel.map_chunks(functools.partial(_attempt, work), calls, allow_processes):
+            results += chunk
+            bar.advance(len(chunk))
+    outcomes = zip(paths, results, strict=True)
+    if faults := {path: str(e) for path, e in outcomes if isinstance(e, decode.UnreadablePhoto)}:
+        raise UnreadablePhotos(faults)
     return results
+
+
+def _attempt(work: Callable[..., T], *arguments: Any) -> T | decode.UnreadablePhoto:
+    try:
+        return work(*arguments)
+    except decode.UnreadablePhoto as error:
+        return decode.UnreadablePhoto(str(error))  # Its traceback would keep the photo in memory.

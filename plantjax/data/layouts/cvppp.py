@@ -79,7 +79,7 @@ def _counts(directory: Path, photos: list[Path], request: Request) -> list[str]:
         return list(map(str, mask_set.leaf_counts(labels, request.mask_ignore)))
     centres = _companions(photos, "_centers.png")
     return for_each(
-        "reading masks", centres, lambda i: str(np.count_nonzero(Mask.of(centres[i]).values))
+        "reading masks", centres, lambda path: str(np.count_nonzero(Mask.of(path).values))
     )
 
 

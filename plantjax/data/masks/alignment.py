@@ -3,6 +3,7 @@
 The two differ where a photo has an EXIF orientation and its mask has none.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,7 +50,8 @@ def infer_orientation(
     if not ambiguous:
         return "auto"
     paths = [photo.path for photo, _ in ambiguous]
-    results = for_each("aligning masks", paths, lambda i: _fit_scores(*ambiguous[i], encoding))
+    score_pair = functools.partial(_fit_scores, encoding=encoding)
+    results = for_each("aligning masks", paths, score_pair, *zip(*ambiguous, strict=True))
     scores = {path: result for path, result in zip(paths, results, strict=True) if result}
     if not scores:
         return "upright"

@@ -84,7 +84,7 @@ def _read_summaries(
     paths: Sequence[Path], is_smoothed_set: bool = False, is_numbered_set: bool = False
 ) -> list[MaskSummary]:
     return for_each(
-        "reading masks", paths, lambda i: MaskSummary.of(paths[i], is_smoothed_set, is_numbered_set)
+        "reading masks", paths, lambda path: MaskSummary.of(path, is_smoothed_set, is_numbered_set)
     )
 
 

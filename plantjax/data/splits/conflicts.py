@@ -31,8 +31,8 @@ def find(index: Index, photos: Mapping[str, Photo], copies: Sequence[Pair]) -> l
         if index.class_of(samples[i]) != index.class_of(samples[j])
         if samples[i].sha256 != samples[j].sha256
     ]
-    pairs = [(photos[samples[i].file], photos[samples[j].file]) for i, j in suspects]
-    is_same = for_each("comparing", [a.path for a, _ in pairs], lambda i: _is_same_photo(*pairs[i]))
+    first, second = ([photos[samples[pair[end]].file] for pair in suspects] for end in (0, 1))
+    is_same = for_each("comparing", [photo.path for photo in first], _is_same_photo, first, second)
     edges = np.vstack([equal_pairs([s.sha256 for s in samples]), *compress(suspects, is_same)])
     duplicate_sets = ([samples[i] for i in cluster] for cluster in clusters(edges, len(samples)))
     return [duplicates for duplicates in duplicate_sets if len({s.target for s in duplicates}) > 1]

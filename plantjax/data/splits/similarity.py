@@ -1,12 +1,14 @@
 """Photo similarity that is invariant to size, encoding, brightness, flips and quarter turns."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import fft
 
-from plantjax.core.parallel import THREADS
+from plantjax.core.parallel import THREADS, thread_map
 
+T = TypeVar("T")
 NUM_NEIGHBOURS = 8
 _CHUNK = 1024  # Photos or pairs at a time, which bounds memory.
 _LUMA = np.array([299, 587, 114], np.int32)  # In thousandths.
@@ -29,16 +31,21 @@ class Match(NamedTuple):
 
 def grey(thumbnails: np.ndarray) -> np.ndarray:
     """uint8 [N, S, S, 3] -> uint8 [N, S, S]. It uses integers, so that every machine agrees."""
-    chunks = np.split(thumbnails, range(_CHUNK, len(thumbnails), _CHUNK))
-    return np.concatenate([((chunk @ _LUMA + 500) // 1000).astype(np.uint8) for chunk in chunks])
+    parts = _in_chunks(lambda chunk: ((chunk @ _LUMA + 500) // 1000).astype(np.uint8), thumbnails)
+    return np.concatenate(parts)
+
+
+def _in_chunks(function: Callable[[np.ndarray], T], rows: np.ndarray) -> list[T]:
+    """Maps `function` over chunks of `rows`, in threads if there are several."""
+    chunks = np.split(rows, range(_CHUNK, len(rows), _CHUNK))
+    return list((thread_map if len(chunks) > 1 else map)(function, chunks))
 
 
 class Similarity:
     """Compares grey thumbnails, uint8 [N, S, S]. Its methods take indices into them."""
 
     def __init__(self, thumbnails: np.ndarray) -> None:
-        starts = range(0, len(thumbnails), _CHUNK)
-        parts = zip(*(_features(thumbnails[i : i + _CHUNK]) for i in starts), strict=True)
+        parts = zip(*_in_chunks(_features, thumbnails), strict=True)
         self._detail, self._texture, self._descriptors = map(np.concatenate, parts)
 
     def candidates(self, among: np.ndarray) -> np.ndarray:
@@ -61,23 +68,23 @@ class Similarity:
 
     def match(self, pairs: np.ndarray) -> Match:
         """Compares `pairs` [P, 2], each under the flip or quarter turn that fits it best."""
-        scores = np.zeros((3, len(pairs)), np.float32)
-        for start in range(0, len(pairs), _CHUNK):
-            first, second = pairs[start : start + _CHUNK].T
-            correlations = self._correlations(first, second, symmetries=8)
-            best = correlations.argmax(0), range(len(first))
-            aligned = np.stack(_symmetries(self._detail[second]))[best]
-            error = np.abs(self._detail[first].astype(np.float32) - aligned)
-            peak = error.max(axis=(1, 2))
-            # Differences below half a quantisation step are only rounding.
-            rms = np.sqrt(np.einsum("pyx,pyx->p", error, error) / error[0].size).clip(0.5)
-            scores[:, start : start + _CHUNK] = correlations.max(0), peak / _INT8_SCALE, peak / rms
-        return Match(*scores)
+        return Match(*np.hstack(_in_chunks(self._match, pairs)))
+
+    def _match(self, pairs: np.ndarray) -> np.ndarray:
+        """int [P, 2] -> float32 [3, P], the fields of a `Match`."""
+        first, second = pairs.T
+        correlations = self._correlations(first, second, symmetries=8)
+        best = correlations.argmax(0), np.arange(len(first))
+        aligned = np.stack(_symmetries(self._detail[second]))[best]
+        error = np.abs(self._detail[first].astype(np.float32) - aligned)
+        peak, pixels = error.max(axis=(1, 2)), self._detail[0].size
+        # Differences below half a quantisation step are only rounding.
+        rms = np.sqrt(np.einsum("pyx,pyx->p", error, error) / pixels).clip(0.5)
+        return np.stack([correlations.max(0), peak / _INT8_SCALE, peak / rms])
 
     def correlation(self, pairs: np.ndarray) -> np.ndarray:
         """The correlation [P] of `pairs` [P, 2], without trying flips or turns."""
-        chunks = np.split(pairs, range(_CHUNK, len(pairs), _CHUNK))
-        return np.concatenate([self._correlations(*chunk.T)[0] for chunk in chunks])
+        return np.concatenate(_in_chunks(lambda chunk: self._correlations(*chunk.T)[0], pairs))
 
     def squared_differences(self, pairs: np.ndarray) -> np.ndarray:
         """`pairs` [P, 2] -> float32 [P, S, S], without trying flips or turns."""

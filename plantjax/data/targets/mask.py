@@ -71,11 +71,13 @@ class MaskTarget(Target):
         self, labelled: Labelled, shape: tuple[int, ...], sizes: Sequence[tuple[int, int]]
     ) -> np.ndarray:
         photos = labelled.photos
+        size_of = dict(zip(photos, sizes, strict=True))
         return cache.decoded(
             photos,
             shape,
             (self.masks.cache_key(photos), sizes),
-            lambda i: resize_mask(self.masks.read(photos[i]), sizes[i]),
+            lambda photo: resize_mask(self.masks.read(photo), size_of[photo]),
+            allow_processes=False,
         )
 
     def record(self) -> dict[str, Any]:
