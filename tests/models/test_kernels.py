@@ -1,4 +1,4 @@
-"""The CPU's fast operations against XLA's own: values and gradients."""
+"""The CPU's and the GPU's fast operations against XLA's own: values and gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from support import make_trainer
 
 from plantjax.core import hardware
 from plantjax.core.devices import Devices
-from plantjax.models.kernels import CPU_KERNELS, XLA_KERNELS
+from plantjax.models.kernels import CPU_KERNELS, GPU_KERNELS, XLA_KERNELS
 from plantjax.models.network import Network
 
 
@@ -28,9 +28,9 @@ def with_gradients(kernels, operation, devices, x, *rest):
     return jax.tree.leaves(compiled(mesh.shard(x), *mesh.replicate(rest)))
 
 
-def assert_equal_to_stock(operation, devices, tolerance, *arguments):
+def assert_equal_to_stock(operation, devices, tolerance, *arguments, kernels=CPU_KERNELS):
     """`tolerance` is a share of each array's largest value."""
-    ours = with_gradients(CPU_KERNELS, operation, devices, *arguments)
+    ours = with_gradients(kernels, operation, devices, *arguments)
     for actual, expected in zip(
         ours, with_gradients(XLA_KERNELS, operation, 1, *arguments), strict=True
     ):
@@ -73,8 +73,38 @@ def test_convolutions_equal_xlas(size, channels, kernel, stride, pad, form, devi
     assert_equal_to_stock(convolve, devices, 3e-5, *arguments)
 
 
-@pytest.mark.parametrize("devices", [1, 4])
-@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize(
+    ("size", "channels", "kernel", "stride", "pad", "devices", "folded_channels"),
+    [
+        ((63, 70), 3, 11, 4, 2, 4, 48),
+        ((31, 34), 3, 7, 2, 3, 1, 16),
+        ((15, 14), 4, 3, 2, 0, 1, 16),
+        ((10, 11), 1, 2, 3, 0, 1, 16),
+        ((15, 14), 8, 3, 2, 1, 1, 8),
+    ],
+)
+def test_the_gpus_convolutions_equal_xlas(
+    size, channels, kernel, stride, pad, devices, folded_channels
+):
+    arguments = normal(4, *size, channels), normal(kernel, kernel, channels, 33)
+
+    def convolve(kernels, x, weights):
+        return kernels.convolve(x, weights, stride, pad)
+
+    last = jax.make_jaxpr(convolve, static_argnums=0)(GPU_KERNELS, *arguments).eqns[-1]
+    assert last.invars[0].aval.shape[-1] == folded_channels
+    assert_equal_to_stock(convolve, devices, 3e-5, *arguments, kernels=GPU_KERNELS)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "devices", "ties"),
+    [
+        (CPU_KERNELS, 1, True),
+        (CPU_KERNELS, 4, False),
+        (GPU_KERNELS, 1, True),
+        (GPU_KERNELS, 4, False),
+    ],
+)
 @pytest.mark.parametrize(
     ("size", "window", "stride", "pad"),
     [
@@ -83,13 +113,14 @@ def test_convolutions_equal_xlas(size, channels, kernel, stride, pad, form, devi
         ((9, 8), 2, 2, 0),
         ((5, 6), 3, 1, 1),
         ((11, 9), 2, 3, 0),
+        ((20, 19), 17, 2, 0),
     ],
 )
-def test_max_pooling_equals_xlas(size, window, stride, pad, ties, devices):
+def test_max_pooling_equals_xlas(size, window, stride, pad, kernels, devices, ties):
     x = normal(4, *size, 5) - 2  # Mostly below zero, which padding must not beat.
     x = np.round(x) if ties else x
     assert_equal_to_stock(
-        lambda kernels, x: kernels.max_pool(x, window, stride, pad), devices, 1e-6, x
+        lambda own, x: own.max_pool(x, window, stride, pad), devices, 1e-6, x, kernels=kernels
     )
 
 
@@ -145,13 +176,9 @@ def test_the_platform_chooses_and_the_default_is_stock(leaves):
     assert Network("small_cnn", outputs=2, image_size=16, dtype=jnp.float32).kernels is XLA_KERNELS
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_deterministic_mode_avoids_xlas_max_pool_gradient(leaves, deterministic):
-    settings = {
-        "model.name": "alexnet",
-        "data.image_size": 64,
-        "train.deterministic": deterministic,
-    }
+def test_the_gpus_step_avoids_xlas_max_pool_gradient_which_is_not_reproducible(leaves):
+    settings = {"model.name": "alexnet", "data.image_size": 64}
     traced = make_trainer(leaves, settings, hardware.GPU).trace_train()
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert ("select_and_scatter" in program) != deterministic
+    assert "stablehlo.convolution" in program
+    assert "select_and_scatter" not in program
