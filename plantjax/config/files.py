@@ -69,7 +69,7 @@ def default_workdir(name: str | os.PathLike[str], overrides: Mapping[str, Any]) 
     keys = schema.keys()
     identifying = {
         key: os.path.normpath(value) if key == "data.path" else value
-        for key, value in values.checked(overrides).items()
+        for key, value in values.validate(overrides).items()
         if keys[key.removeprefix("segmenter.")].role != "machine"
     }
     return Path("runs", "-".join(filter(None, (find(name).stem, folder_name(identifying)))))

@@ -41,7 +41,7 @@ def resolve(
 ) -> Config:
     """Applies `overrides`, given by dotted name, then validates and fills in the defaults."""
     values = _with_overrides(config, changed_since_loading(config) | dict(overrides or {}))
-    return restore(unflatten_dict(checked(values), sep="."))
+    return restore(unflatten_dict(validate(values), sep="."))
 
 
 def with_snapshot(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
@@ -69,7 +69,7 @@ def _with_overrides(
     return values | dict(overrides)
 
 
-def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+def validate(values: Mapping[str, Any]) -> dict[str, Any]:
     """Converts values, given by dotted name, to their keys' types and checks their limits."""
     keys = schema.keys()
     for name in {name.removeprefix("segmenter.") for name in values} - keys.keys():
@@ -114,7 +114,7 @@ def replaced(config: Config, changes: Mapping[str, Any]) -> Config:
     return dataclasses.replace(config, **fields | sections)
 
 
-def changes(old: Config, new: Config) -> dict[str, Any]:
+def diff(old: Config, new: Config) -> dict[str, Any]:
     before = flat(old)
     return {name: value for name, value in flat(new).items() if before.get(name) != value}
 

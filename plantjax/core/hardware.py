@@ -33,7 +33,7 @@ class Platform:
     resident_bytes: float  # How much of each device's memory the photos may take.
     feature_batch_size: int  # For a backbone at 224 px. On a CPU, small enough for its cache.
     steps_in_flight: int  # How far the host may run ahead of the device.
-    # Budgets from which `sizing` fills in the config keys that are left automatic.
+    # Budgets from which `auto_size` fills in the config keys that are left automatic.
     pixels_per_run: float  # Pixels that pass through the backbone, at an effort of 1.
     pixels_per_batch: float
     min_epochs: int  # The minimum, for a run that uses gradient descent.

@@ -18,9 +18,9 @@ ALPHA = 0.05
 class MetricRange(NamedTuple):
     """The values that a metric can take."""
 
-    least: float
-    most: float
-    grain: float = 1  # The smallest step by which one error moves the sum; 0 if continuous.
+    low: float
+    high: float
+    step: float = 1  # The smallest amount by which one error moves the sum; 0 if continuous.
 
 
 RATE = MetricRange(0, 1)
@@ -73,15 +73,15 @@ def mean(runs: Sequence[Score], limits: MetricRange) -> Estimate:
         return Estimate(value, None)
     margin = _margin([(1, runs)], ALPHA)
     # The sample has no variance, as with a perfect score, but unseen groups may still differ.
-    if not margin or value == limits.most:
+    if not margin or value == limits.high:
         unseen = _max_unseen_rate(num_groups, ALPHA)
-        low = value - unseen * min(value - limits.least, 1)
-        return Estimate(value, (low, value + unseen * min(limits.most - value, 1)))
+        low = value - unseen * min(value - limits.low, 1)
+        return Estimate(value, (low, value + unseen * min(limits.high - value, 1)))
     # Errors are skewed near a bound, so a bounded metric uses the logit or the log scale.
     offsets = np.array([-margin, margin])
-    if limits.most == 1:
+    if limits.high == 1:
         bounds = special.expit(special.logit(value) + offsets / (value * (1 - value)))
-    elif limits.least == 0:
+    elif limits.low == 0:
         bounds = value * np.exp(np.minimum(offsets / value, 50))
     else:
         bounds = value + offsets
@@ -99,8 +99,8 @@ def difference(
     margin = _margin([(1, runs), (-1, baseline)], alpha)
     # A handful of photos on which two models disagree says little about the variance.
     sample_size = int(sizes.sum()) if margin else len(sizes)
-    margin = max(margin, limits.grain * _max_unseen_rate(sample_size, alpha))
-    span = limits.most - limits.least
+    margin = max(margin, limits.step * _max_unseen_rate(sample_size, alpha))
+    span = limits.high - limits.low
     return Estimate(value, (max(value - margin, -span), min(value + margin, span)))
 
 

@@ -97,7 +97,7 @@ class Index:
             return [self.root / os.path.basename(self.table), *sorted(top_folders), *outside]
         return [*(self.folders or [self.root]), *outside]
 
-    def where(self, keep: Callable[[Sample], bool]) -> "Index":
+    def filter(self, keep: Callable[[Sample], bool]) -> "Index":
         rows = [i for i, sample in enumerate(self.samples) if keep(sample)]
         columns = {title: [cells[i] for i in rows] for title, cells in self.columns.items()}
         return dataclasses.replace(self, samples=[self.samples[i] for i in rows], columns=columns)
@@ -109,6 +109,6 @@ class Index:
             raise UserError(
                 f"data.classes names {name}, which the data lacks. {suggestion(name, available)}"
             )
-        kept = self.where(lambda sample: sample.target in classes) if classes else self
+        kept = self.filter(lambda sample: sample.target in classes) if classes else self
         dropped = len(self.samples) - len(kept.samples)
         return kept.with_note(f"Left out {dropped:,} photos of other classes.") if dropped else kept

@@ -65,7 +65,7 @@ def _drop_unreadable(index: Index, unreadable: Collection[Path]) -> Index:
     if not unreadable:
         return index
     dropped = {files.relative(path, index.root) for path in unreadable}
-    kept = index.where(
+    kept = index.filter(
         lambda s: s.file not in dropped and not (index.has_masks and s.target in dropped)
     )
     if not kept.samples:

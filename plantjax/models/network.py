@@ -141,7 +141,7 @@ class Network:
             return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
         # The gradients of std and max pooling vary by cell, so they are not averaged here.
         maps = [jnp.sum(x * grad, axis=3) for x, grad in zip(features, gradient, strict=True)]
-        cells = stage_maps.summed(maps, self._input_shape[1], self._last_grid)
+        cells = stage_maps.sum_on_grid(maps, self._input_shape[1], self._last_grid)
         return cells - jnp.median(cells, axis=(1, 2), keepdims=True)
 
     def parameter_count(self) -> int:

@@ -13,7 +13,7 @@ _SPACING = 8  # Pixels. The last stage's grid would blur the early stages' finer
 _MIN_RADIUS = 16  # Pixels. With less, one early cell holding a channel's maximum would dominate.
 
 
-def summed(maps: Sequence[jax.Array], image_size: int, last: Grid | None) -> jax.Array:
+def sum_on_grid(maps: Sequence[jax.Array], image_size: int, last: Grid | None) -> jax.Array:
     """Resamples each stage's map [B, h, h] to an even grid over the input, and sums: [B, n, n]."""
     count = math.ceil(image_size / _SPACING)
     centres = (np.arange(count) + 0.5) * image_size / count

@@ -26,7 +26,10 @@ class Grid(NamedTuple):
 
 
 class Staged(nnx.Module):
-    """A backbone and a head. A model with skip connections, like U-Net, overrides `__call__`."""
+    """A backbone and a head. A model with skip connections, like U-Net, overrides `__call__`.
+
+    Loading pretrained weights relies on the attribute names `stages` and `head`.
+    """
 
     grid: Grid | None = None  # None spreads the cells evenly.
     stages: nnx.List[Any]
@@ -90,7 +93,8 @@ class Head(nnx.Linear):
         if self.pooling == "moments":
             if isinstance(channels, int):
                 raise UserError(
-                    "model.pooling=moments works only with ResNets, leafnet and small_cnn."
+                    "model.pooling=moments needs a model that gives its head every stage, such as "
+                    "a ResNet."
                 )
             width = layers.MOMENTS * sum(channels)
             self.norm = layers.BatchNorm(width, rngs=rngs)  # The stages differ widely in scale.

@@ -42,10 +42,10 @@ def load_split(
         root = _find_root(folder, manifest, data)
     elif sources.is_fetched(request.path) and not request.folders:
         root = sources.read(request).root
-    index = stored_index(folder, manifest, root).where(lambda sample: sample.split == split)
+    index = stored_index(folder, manifest, root).filter(lambda sample: sample.split == split)
     if limit:
         subset = set(sorted(index.samples, key=lambda sample: sample.sha256)[:limit])
-        index = index.where(subset.__contains__)
+        index = index.filter(subset.__contains__)
     if not (samples := index.samples):
         raise UserError(f"{folder.name} has no {split} split.")
     if not any((index.root / sample.file).exists() for sample in samples):
@@ -99,12 +99,12 @@ def load_unseen(
     )
     for note in (*index.notes, *notes.on_conflicts(list(conflicting))):
         console.say(note)
-    index = index.where(lambda sample: sample not in conflicting)
+    index = index.filter(lambda sample: sample not in conflicting)
     if any(sample.given_split == "test" for sample in index.samples):
         console.say(f"Taking the test split of {os.fspath(data)}.")
-        index = index.where(lambda sample: sample.given_split == "test")
+        index = index.filter(lambda sample: sample.given_split == "test")
 
-    unseen = index.where(lambda sample: sample.file not in dataset.trained)
+    unseen = index.filter(lambda sample: sample.file not in dataset.trained)
     subject = "the run or one that it builds on" if manifest.has_ancestors else "the run"
     reason = f"{subject} was trained on them, on copies or on their group"
     if not unseen.samples:

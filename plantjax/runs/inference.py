@@ -76,7 +76,9 @@ class Inference:
         model.weights = self._weights = devices.replicate(model.weights)  # Frees the host's copy.
         jit = functools.partial(devices.jit, options=kernels.compiler_options)
         self._forward = {v: jit(functools.partial(model.outputs, views=v)) for v in VIEWS}
-        self._prepare = {v: jit(functools.partial(model.prepared, views=v)) for v in VIEWS}
+        self._precompute = {
+            v: jit(functools.partial(model.winograd_filters, views=v)) for v in VIEWS
+        }
         self._grad_cam = jit(model.network.grad_cam)
 
     def outputs(
@@ -97,9 +99,9 @@ class Inference:
             .map(lambda batch: self._decode(batch, batch_size, views))
         )
         should_precompute = (
-            len(starts) >= _MIN_BATCHES_TO_PRECOMPUTE and self.model.can_precompute_kernels
+            len(starts) >= _MIN_BATCHES_TO_PRECOMPUTE and self.model.can_precompute_filters
         )
-        prepared: list[jax.Array] | None = None if should_precompute else []
+        filters: list[jax.Array] | None = None if should_precompute else []
         with (
             parallel.prefetched(pipeline, parallel.THREADS) as batches,
             console.progress(split, len(photos)) as bar,
@@ -108,9 +110,9 @@ class Inference:
             for start, (images, sizes, errors) in zip(starts, batches, strict=True):
                 segmented = list(itertools.islice(segmenter_outputs, batch_size))
                 batch = self._shard(images, self._priors(segmented, images, views))
-                if prepared is None:
-                    prepared = jax.block_until_ready(self._prepare[views](self._weights, *batch))
-                merged, features = self._forward[views](self._weights, *batch, prepared)
+                if filters is None:
+                    filters = jax.block_until_ready(self._precompute[views](self._weights, *batch))
+                merged, features = self._forward[views](self._weights, *batch, filters)
                 merged = np.array(merged)
                 maps = self._activation_maps(merged, features, views) if with_maps else {}
                 for i, output in enumerate(merged[: len(photos) - start]):

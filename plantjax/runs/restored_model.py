@@ -66,12 +66,12 @@ class RestoredModel:
         return restored
 
     @property
-    def can_precompute_kernels(self) -> bool:
+    def can_precompute_filters(self) -> bool:
         """False for a custom model: it may call layers in a traced loop, which hides them."""
         is_custom = models.is_custom(self.manifest.config.model.name)
         return self.network.kernels.convolve is CPU_KERNELS.convolve and not is_custom
 
-    def prepared(
+    def winograd_filters(
         self, weights: Weights, images: jax.Array, priors: jax.Array | None, views: str
     ) -> list[jax.Array]:
         """Precomputes the transformed convolution kernels for batches of this shape.
@@ -94,7 +94,7 @@ class RestoredModel:
         weights: Weights,
         images: jax.Array,
         priors: jax.Array | None,
-        prepared: Sequence[jax.Array] = (),
+        filters: Sequence[jax.Array] = (),
         *,
         views: str,
     ) -> tuple[jax.Array, Features | None]:
@@ -102,8 +102,8 @@ class RestoredModel:
 
         `images` are uint8 [B * V, S, S, 3], and `priors` are a segmenter's masks [B * V, S, S].
         """
-        network, remaining = self.network, iter(prepared)
-        if prepared:
+        network, remaining = self.network, iter(filters)
+        if filters:
             network = network.with_kernels(with_filter_hook(lambda _: next(remaining)))
         return self._outputs(network, weights, images, priors, views)
 

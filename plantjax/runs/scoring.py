@@ -37,7 +37,7 @@ class SplitScore:
 
     @property
     def metrics(self) -> Metrics:
-        return metrics.compute(self.task, scored_image.total(self.images))
+        return metrics.compute_final(self.task, scored_image.total(self.images))
 
     @property
     def leaks(self) -> bool:
@@ -64,7 +64,7 @@ class SplitScore:
             subsets.setdefault(sample.subset or "other", []).append(image)
         return {
             name: {"images": len(subsets[name])}
-            | metrics.compute(self.task, scored_image.total(subsets[name]))
+            | metrics.compute_final(self.task, scored_image.total(subsets[name]))
             for name in naturally_sorted(subsets)
             if len(subsets) > 1
         }
@@ -114,9 +114,9 @@ def score(model: Model, data: Dataset, samples: Sequence[Sample], split: str) ->
 
 def jackknife(task: Task, rows: Rows, groups: np.ndarray) -> dict[str, Score]:
     """Jackknifes each metric over groups, from N rows of predictions.csv and groups int [N]."""
-    return intervals.scores(
-        metrics.row_sums(task, rows), groups, lambda sums: metrics.compute_arrays(task, sums)
-    )
+    parts = metrics.row_sums(task, rows)
+    chosen = metrics.final(task, parts).items()
+    return intervals.scores(parts, groups, lambda sums: {n: m.compute(sums) for n, m in chosen})
 
 
 def results(by_split: Mapping[str, SplitScore]) -> dict[str, Any]:

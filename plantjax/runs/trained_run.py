@@ -126,7 +126,7 @@ class TrainedRun:
         with_maps = self.has_maps and not self.mask_classes
         outputs = self._inference.outputs(photos.sources, photos.split, with_maps=with_maps)
         for name, result in zip(photos.names, outputs, strict=True):
-            row = cast(Prediction, {"file": name} | self._decode(result))
+            row = cast(Prediction, {"file": name} | self._prediction(result))
             yield row, result.activations if isinstance(result, ModelOutput) else None
 
     def select(self, photos: Photos) -> PhotoList:
@@ -203,9 +203,9 @@ class TrainedRun:
         # Upsampling masks is slow enough to gain from threads. Picking a label is not.
         map_function: Any = parallel.thread_map if self.mask_classes else map
         outputs = self._inference.outputs(photos.sources, photos.split)
-        return map_function(self._decode, outputs)
+        return map_function(self._prediction, outputs)
 
-    def _decode(self, result: ModelOutput | decode.UnreadablePhoto) -> Fields:
+    def _prediction(self, result: ModelOutput | decode.UnreadablePhoto) -> Fields:
         if isinstance(result, decode.UnreadablePhoto):
             return {"error": str(result)}
         prediction: Fields = {}
@@ -230,7 +230,7 @@ class TrainedRun:
         def explain_photo(
             photo: decode.Source, result: ModelOutput | decode.UnreadablePhoto
         ) -> Fields:
-            row = self._decode(result)
+            row = self._prediction(result)
             if isinstance(result, ModelOutput) and result.activations:
                 if isinstance(photo, Path):
                     folder_label = (

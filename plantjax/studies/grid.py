@@ -79,7 +79,7 @@ def settings(request: Request) -> list[Setting]:
     for choice, config in [(baseline, baseline_config), *zip(choices, configs, strict=True)]:
         if config.task != base.task:
             raise UserError("A sweep compares settings of one task, so it cannot change `task`.")
-        folder = files.folder_name(values.changes(base, config)) or UNCHANGED
+        folder = files.folder_name(values.diff(base, config)) or UNCHANGED
         setting_seeds = seeds or range(config.seed, config.seed + (request.seeds or 1))
         trials = [
             Trial(
@@ -135,7 +135,7 @@ def _axis(sweep: str, lists: Mapping[str, Any], file: str) -> list[_Choice]:
 
 
 def _choice(changes: Mapping[str, Any], name: str = "") -> _Choice:
-    checked = values.checked({key.removeprefix("config."): v for key, v in changes.items()})
+    checked = values.validate({key.removeprefix("config."): v for key, v in changes.items()})
     return _Choice(name or values.as_text(checked) or UNCHANGED, checked)
 
 

@@ -54,7 +54,7 @@ def _drop_redundant_seeds(setting: Setting, effective: EffectiveConfig) -> Setti
 
 
 def _duplicate_reason(first: Setting, second: Setting, effective: EffectiveConfig) -> str:
-    changed = values.changes(first.trials[0].config, second.trials[0].config)
+    changed = values.diff(first.trials[0].config, second.trials[0].config)
     reasons = (
         f"{key} has no effect, since {effective.unused[key]}"
         for key in changed

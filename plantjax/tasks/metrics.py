@@ -23,7 +23,8 @@ HIGHER, LOWER, NEITHER = 1, -1, 0
 class Metric(NamedTuple):
     compute: Callable[[Sums], np.ndarray]  # The sums may have leading axes, which it must keep.
     better: int  # HIGHER, LOWER, or NEITHER if it cannot rank models.
-    range: MetricRange | None  # For its interval. None if predictions.csv does not hold it.
+    # For its interval. With None it is shown for each epoch, but left out of the final scores.
+    range: MetricRange | None
     # From its value and the number of photos: how much worse an int8 export may make it.
     int8_tolerance: Callable[[float, int], float] = lambda value, photos: 0.02
 
@@ -33,7 +34,7 @@ def mean_of(name: str) -> Callable[[Sums], np.ndarray]:
     return lambda sums: ratio(sums[name], sums["images"])
 
 
-LOSS = Metric(mean_of("loss"), LOWER, NON_NEGATIVE._replace(grain=0))
+LOSS = Metric(mean_of("loss"), LOWER, NON_NEGATIVE._replace(step=0))
 
 
 def ranking(task: "Task | type[Task]") -> dict[str, int]:
@@ -62,15 +63,24 @@ def row_sums(task: "Task", rows: Rows) -> Sums:
     return task.row_sums(rows) | loss | {"images": np.ones(len(rows))}
 
 
-def compute_arrays(task: "Task", sums: Sums) -> dict[str, np.ndarray]:
-    """Each metric, for sums that may have leading axes. The loss only if it has been summed."""
-    names = [name for name in task.metrics if name != "loss" or "loss" in sums]
-    return {name: task.metrics[name].compute(sums) for name in names}
-
-
 def compute(task: "Task", sums: Sums) -> Metrics:
+    """Every metric, as it is shown for an epoch."""
+    return _floats(task.metrics, sums)
+
+
+def compute_final(task: "Task", sums: Sums) -> Metrics:
+    return _floats(final(task, sums), sums)
+
+
+def final(task: "Task", sums: Sums) -> dict[str, Metric]:
+    """The metrics of a final score, which are those that predictions.csv gives an interval."""
+    ranged = {name: metric for name, metric in task.metrics.items() if metric.range}
+    return {name: metric for name, metric in ranged.items() if name != "loss" or "loss" in sums}
+
+
+def _floats(chosen: Mapping[str, Metric], sums: Sums) -> Metrics:
     sums = jax.tree.map(lambda total: np.asarray(total, np.float64), sums)
-    return {name: float(value) for name, value in compute_arrays(task, sums).items()}
+    return {name: float(metric.compute(sums)) for name, metric in chosen.items()}
 
 
 def column(rows: Rows, name: str) -> np.ndarray:

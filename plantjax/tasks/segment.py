@@ -37,8 +37,8 @@ class Segment(Task, Segmenter):
 
     target_type = MaskTarget
     metrics: ClassVar = {
-        "iou": Metric(mean_score("iou"), HIGHER, RATE._replace(grain=0)),
-        "dice": Metric(mean_score("dice"), HIGHER, RATE._replace(grain=0)),
+        "iou": Metric(mean_score("iou"), HIGHER, RATE._replace(step=0)),
+        "dice": Metric(mean_score("dice"), HIGHER, RATE._replace(step=0)),
         "loss": LOSS._replace(range=None),  # Final scores are of full-size masks, with no logits.
     }
 

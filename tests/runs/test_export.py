@@ -102,7 +102,7 @@ def test_ten_crops_become_the_centre_view_and_the_metadata_says_so(tmp_path, cap
 
 
 def test_weights_prepared_for_a_bulk_job_give_the_same_answers(resnet, rosettes, monkeypatch):
-    counts, prepared = [], RestoredModel.prepared
+    counts, prepared = [], RestoredModel.winograd_filters
 
     def counting(*arguments, **options):
         counts.append(len(found := prepared(*arguments, **options)))

@@ -38,7 +38,7 @@ def test_a_moments_heads_map_peaks_on_a_mark_anywhere_in_a_wide_photo(marks, tmp
 )
 def test_a_stages_cell_keeps_its_place_and_its_share(last, side, centre):
     own = jnp.zeros((1, side, side)).at[0, side // 2, side // 2].set(1)
-    (cells,) = np.asarray(stage_maps.summed([own], 128, last))
+    (cells,) = np.asarray(stage_maps.sum_on_grid([own], 128, last))
     assert cells.sum() == pytest.approx(1, abs=1e-5)
     for axis in (0, 1):
         assert cells.sum(axis) @ (8 * np.arange(16) + 4) == pytest.approx(centre, abs=0.01)

@@ -37,7 +37,8 @@ class PointTarget(Target):
 class Locate(Task):
     target_type = PointTarget
     metrics: ClassVar = {
-        "distance": Metric(mean_of("distance"), LOWER, NON_NEGATIVE._replace(grain=0)),
+        "distance": Metric(mean_of("distance"), LOWER, NON_NEGATIVE._replace(step=0)),
+        "x_error": Metric(mean_of("x_error"), LOWER, None),  # Not in `row_sums`.
         "loss": LOSS,
     }
     columns = ("x", "y")
@@ -56,7 +57,8 @@ class Locate(Task):
         return jnp.square(outputs - targets).sum(axis=1)
 
     def metric_sums(self, outputs, targets):
-        return {"distance": jnp.linalg.norm(outputs - targets, axis=1)}
+        errors = outputs - targets
+        return {"distance": jnp.linalg.norm(errors, axis=1), "x_error": jnp.abs(errors[:, 0])}
 
     def row_sums(self, rows):
         predicted = np.column_stack([column(rows, "x"), column(rows, "y")])

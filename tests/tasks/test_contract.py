@@ -63,6 +63,7 @@ def run(request):
 
 def test_a_new_task_learns_predicts_and_reports(located, tmp_path, capsys):
     assert read_json(located / "result.json")["test"]["distance"] < 0.1  # The mean gets 0.27.
+    assert "x_error" in (located / "metrics.jsonl").read_text()
     report = (located / "report.html").read_text()
     assert "the centre of a plant" in report
     assert "off by 0." in report

@@ -139,10 +139,10 @@ def upright(stored: Image.Image, header: Header, pixels: Image.Image | None = No
     """Decodes an `opened` image, or takes its converted `pixels`, and applies its orientation."""
     pixels = pixels or stored
     pixels.load()
-    return pixels if stored.format == "TIFF" else turned(pixels, header.orientation)
+    return pixels if stored.format == "TIFF" else apply_orientation(pixels, header.orientation)
 
 
-def turned(image: Image.Image, orientation: int) -> Image.Image:
+def apply_orientation(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TRANSPOSES[orientation]) if orientation in _TRANSPOSES else image
 
 
@@ -174,7 +174,7 @@ def _upright_copy(source: np.ndarray | Image.Image) -> Image.Image:
             if not source.width * source.height:
                 raise UnreadablePhoto("the image has no pixels")
             orientation = source.getexif().get(ExifTags.Base.Orientation, 1)
-        return turned(source.copy(), orientation)
+        return apply_orientation(source.copy(), orientation)
     has_image_shape = source.ndim >= 2 and source.shape[2:] in ((), (3,), (4,)) and source.size
     if source.dtype != np.uint8 or not has_image_shape:
         raise UnreadablePhoto(f"expected uint8 [H, W, 3], got {source.dtype} {list(source.shape)}")

@@ -94,7 +94,7 @@ def _fit_scores(
     """The R² of colour on class if the mask is upright, and if stored. None if it is symmetric."""
     image = decode.with_short_side(photo.path, _SIDE).resize((_SIDE, _SIDE))
     upright = resize_mask(encoding.apply(Mask.of(mask.path)), (_SIDE, _SIDE))
-    stored = np.asarray(decode.turned(Image.fromarray(upright), photo.orientation))
+    stored = np.asarray(decode.apply_orientation(Image.fromarray(upright), photo.orientation))
     if (upright == stored).all():
         return None
     pixels = np.asarray(image, float)

@@ -32,7 +32,7 @@ class MaskSet:
             raise decode.UnreadablePhoto("its mask changed while plantjax was reading the data")
         labels = Image.fromarray(self.encoding.apply(Mask.of(encoded)))
         orientation = alignment.exif_orientation(photo, summary, self.encoding.orientation)
-        return np.asarray(decode.turned(labels, orientation))
+        return np.asarray(decode.apply_orientation(labels, orientation))
 
     def cache_key(self, photos: Sequence[Photo]) -> object:
         return self.encoding, [self.summaries[photo.path].sha256 for photo in photos]

@@ -44,7 +44,7 @@ def split_without(
 ) -> Dataset:
     """Splits the data, apart from the `conflicting` photos, which are marked CONFLICT."""
     left_out = {sample.file for duplicates in conflicting for sample in duplicates}
-    usable = _split(data.with_index(data.index.where(lambda s: s.file not in left_out)), options)
+    usable = _split(data.with_index(data.index.filter(lambda s: s.file not in left_out)), options)
     by_file = {sample.file: sample for sample in usable.samples}
     samples = [by_file.get(s.file) or dataclasses.replace(s, split=CONFLICT) for s in data.samples]
     index = dataclasses.replace(data.index, samples=samples, notes=usable.index.notes)
