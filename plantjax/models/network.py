@@ -185,6 +185,8 @@ def _check_options(name: str, options: Mapping[str, Any]) -> None:
     # The signature of an NNX class, or of a user's partial of one, is only (*args, **kwargs).
     build: Any = getattr(MODELS[name], "func", MODELS[name])
     accepted = inspect.signature(build.__init__ if inspect.isclass(build) else build).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        return
     for option in options.keys() - accepted:
         raise UserError(f"{name} {_UNSUPPORTED_OPTION[option]}.")
 

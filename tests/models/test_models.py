@@ -124,3 +124,10 @@ def test_only_training_drops_out_and_moves_statistics():
     assert np.abs(moved.statistics["stages.0.norm.mean"]).min() > 0
     # In inference an image's output does not depend on the rest of its batch.
     np.testing.assert_allclose(infer(moved, x)[0], infer(moved, x.at[1:].set(9))[0], atol=1e-6)
+
+
+def test_a_model_that_takes_any_keyword_is_given_the_options(monkeypatch):
+    monkeypatch.setitem(MODELS, "wrapped", lambda **keywords: MODELS["unet"](**keywords))
+    wrapped, direct = (network(name, 16, 1, width=4, depth=2) for name in ("wrapped", "unet"))
+    assert wrapped.parameter_count() == direct.parameter_count()
+    assert wrapped.parameter_count() < network("unet", 16, 1).parameter_count()
