@@ -9,7 +9,7 @@ import safetensors.numpy
 from plantjax.augment.preprocessing import NORMALISATIONS, Normalisation
 from plantjax.core.errors import UserError, first_line
 from plantjax.models import MODELS
-from plantjax.models.timm import Arrays, TimmWeights
+from plantjax.models.timm_conversion import Arrays, TimmWeights
 
 _WEIGHTS_FILE, _CONFIG_FILE = "model.safetensors", "config.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -9,8 +9,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.core.errors import UserError
-from plantjax.models import layers, timm
+from plantjax.models import layers
 from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.timm_conversion import Arrays, TimmWeights, from_torch
 
 # Maps a block's width and stride to its convolutions, each as (filters, kernel, stride).
 BlockSpec = Callable[[int, int], list[tuple[int, int, int]]]
@@ -107,7 +108,7 @@ class ResNet(Staged):
         return [self.stem, *self.stages]
 
 
-def from_timm(tensors: timm.Arrays) -> timm.Arrays:
+def from_timm(tensors: Arrays) -> Arrays:
     modules = {"conv1": "stem.conv", "bn1": "stem.norm", "fc": "head"}
     for stage in range(4):
         for block in range(6):
@@ -117,19 +118,19 @@ def from_timm(tensors: timm.Arrays) -> timm.Arrays:
             for i in range(3):
                 modules[f"{source}.conv{i + 1}"] = f"{target}.branch.{i}.conv"
                 modules[f"{source}.bn{i + 1}"] = f"{target}.branch.{i}.norm"
-    return timm.from_torch(tensors, modules)
+    return from_torch(tensors, modules)
 
 
 class ResNet18(ResNet):
     block_spec, blocks = basic, (2, 2, 2, 2)
-    timm_weights = timm.TimmWeights("resnet18", "a1_in1k", from_timm)
+    timm_weights = TimmWeights("resnet18", "a1_in1k", from_timm)
 
 
 class ResNet34(ResNet):
     block_spec, blocks = basic, (3, 4, 6, 3)
-    timm_weights = timm.TimmWeights("resnet34", "tv_in1k", from_timm)
+    timm_weights = TimmWeights("resnet34", "tv_in1k", from_timm)
 
 
 class ResNet50(ResNet):
     block_spec, blocks = bottleneck, (3, 4, 6, 3)
-    timm_weights = timm.TimmWeights("resnet50", "a1_in1k", from_timm)
+    timm_weights = TimmWeights("resnet50", "a1_in1k", from_timm)

@@ -8,8 +8,9 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
-from plantjax.models import layers, timm
+from plantjax.models import layers
 from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.timm_conversion import Arrays, TimmWeights, from_torch
 
 
 class Separable(nnx.Module):
@@ -44,7 +45,7 @@ class Block(nnx.Module):
         return layers.max_pool(y, 3, stride=2, pad=1) + self.shortcut(x)
 
 
-def from_timm(tensors: timm.Arrays) -> timm.Arrays:
+def from_timm(tensors: Arrays) -> Arrays:
     modules = {"fc": "head"}
 
     def separable(conv: str, norm: str, target: str) -> None:
@@ -65,11 +66,11 @@ def from_timm(tensors: timm.Arrays) -> timm.Arrays:
             # timm's indices count the ReLUs too, and only block 1 does not start with one.
             at = 3 * i + (number > 1)
             separable(f"{source}.rep.{at}", f"{source}.rep.{at + 1}", f"{target}.branch.{i}")
-    return timm.from_torch(tensors, modules)
+    return from_torch(tensors, modules)
 
 
 class Xception(Staged):
-    timm_weights = timm.TimmWeights("legacy_xception", "tf_in1k", from_timm, "symmetric")
+    timm_weights = TimmWeights("legacy_xception", "tf_in1k", from_timm, "symmetric")
     grid = Grid(first=3.5, spacing=32)
 
     def __init__(
