@@ -18,8 +18,6 @@ from plantjax.core import hardware
 from plantjax.models import kernels
 from worker import Settings, rates, serve
 
-_COMMAND_BUFFERS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION"
-
 
 def step(settings: Settings) -> dict[str, Any]:
     """The step alone, on an augmented batch that is already on the device; and its profile."""
@@ -73,27 +71,19 @@ def options(settings: Settings) -> dict[str, Any]:
         kernels.KERNELS[name] = dataclasses.replace(default, **changes)
         return dataclasses.replace(base, kernels=name)
 
-    def with_xla(**flags: Any) -> hardware.Platform:
-        return with_kernels(compiler_options={**default.compiler_options, **flags})
-
     streamed = {"data.placement": "streamed", "data.augment_on": "device"}
-    candidates: dict[str, dict[str, Any]] = {"default": {}}
+    candidates: dict[str, dict[str, Any]] = {
+        "default": {},
+        "XLA's convolution": {"platform": with_kernels(convolve=kernels.XLA_KERNELS.convolve)},
+        "XLA's max-pool": {"platform": with_kernels(max_pool=kernels.XLA_KERNELS.max_pool)},
+        "XLA alone": {"platform": dataclasses.replace(base, kernels="xla")},
+    }
     if settings["on_gpu_path"]:
         candidates |= {
+            "XLA's compiler options": {"platform": with_kernels(compiler_options={})},
             "4 steps per dispatch": {"steps": 4},
-            "all command buffers": {
-                "platform": with_xla(xla_gpu_enable_command_buffer=_COMMAND_BUFFERS)
-            },
-            "no command buffers": {"platform": with_xla(xla_gpu_enable_command_buffer="")},
-            "the CPU's max-pool": {"platform": with_kernels(max_pool=kernels.CPU_KERNELS.max_pool)},
             "streamed": {"overrides": streamed},
             "host augmentation": {"overrides": streamed | {"data.augment_on": "host"}},
-        }
-    else:
-        candidates |= {
-            "XLA's convolution": {"platform": with_kernels(convolve=kernels.XLA_KERNELS.convolve)},
-            "XLA's max-pool": {"platform": with_kernels(max_pool=kernels.XLA_KERNELS.max_pool)},
-            "both of XLA's": {"platform": dataclasses.replace(base, kernels="xla")},
         }
     found = {}
     for name, candidate in candidates.items():
