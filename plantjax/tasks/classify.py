@@ -1,6 +1,7 @@
 """One label per photo."""
 
 import itertools
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -44,6 +45,10 @@ def macro_f1(sums: Sums) -> np.ndarray:
     return ratio((2 * sums["hits"] / sizes.clip(1)).sum(axis=-1), (sizes > 0).sum(axis=-1))
 
 
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 class Classify(Task, Explainable, Calibrated, SolvesHead, Submittable):
     """Outputs are logits [B, K]."""
 
@@ -59,11 +64,11 @@ class Classify(Task, Explainable, Calibrated, SolvesHead, Submittable):
     @classmethod
     def from_dataset(cls, data: Dataset, options: LossOptions) -> Self:
         classes = naturally_sorted({sample.target for sample in data.samples_in("train")})
-        for first, second in itertools.pairwise(sorted(classes, key=str.casefold)):
-            if first.casefold() == second.casefold():
+        for first, second in itertools.pairwise(sorted(classes, key=_spelling)):
+            if _spelling(first) == _spelling(second):
                 raise UserError(
-                    f"The classes {first!r} and {second!r} differ only in case. "
-                    "Spell them alike if they are one class, or rename one."
+                    f"The classes {first!r} and {second!r} differ only in case, letter width or a "
+                    "final period. Spell them alike if they are one class, or rename one."
                 )
         if len(classes) < 2:
             raise UserError(

@@ -90,6 +90,8 @@ def test_classes_sort_naturally_and_match_by_name():
     [
         ({"train": ["rust", "scab"], "test": ["Scab"]}, "none to train on:\n  Scab"),
         ({"train": ["rust", "Rust", "scab"]}, "differ only in case"),
+        ({"train": ["rust", "rust spot", "rust."]}, "'rust' and 'rust.' differ only in"),
+        ({"train": ["A1", "\uff21\uff11"]}, "differ only in"),
         ({"train": ["rust"]}, "all have the class 'rust'"),
     ],
 )
