@@ -10,7 +10,7 @@ from plantjax.data.request import Request
 from plantjax.data.splits.splitting import SplitOptions
 from plantjax.models.kernels import Kernels
 from plantjax.models.network import Network
-from plantjax.models.staged import LINEAR, HeadConfig
+from plantjax.models.staged import LINEAR, HeadDesign
 from plantjax.tasks import TASKS
 from plantjax.tasks.losses import LossOptions
 from plantjax.tasks.task import Task
@@ -32,7 +32,7 @@ def loss_options(config: Config) -> LossOptions:
 
 def network(config: Config, task: Task, dtype: DTypeLike, kernels: Kernels) -> Network:
     model, image_size = config.model, config.data.image_size
-    head = _from_keys(HeadConfig, model)
+    head = _from_keys(HeadDesign, model)
     options = {  # Passed on only if set, since not every model accepts them.
         "head": None if head == LINEAR else head,
         "channels": 4 if model.segmenter else None,

@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged, require_minimum
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged, require_minimum
 
 FILTERS = 15
 
@@ -45,7 +45,7 @@ class BeansCNN(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadConfig = LINEAR,
+        head: HeadDesign = LINEAR,
         channels: int = 3,
     ) -> None:
         require_minimum(image_size, 55, "beans_cnn")

@@ -5,7 +5,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged, require_minimum
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged, require_minimum
 
 # (convolutions, kernel size, width multiplier). All but the last stage end in a max-pool.
 STAGES = ((2, 9, 1), (2, 9, 2), (2, 5, 4), (3, 5, 8), (4, 5, 16))
@@ -30,7 +30,7 @@ class LeafCounter(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadConfig = LINEAR,
+        head: HeadDesign = LINEAR,
         channels: int = 3,
         width: int = 32,
     ) -> None:

@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 
 from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 
 _PATCH = 4
 
@@ -33,7 +33,7 @@ class LeafNet(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadConfig = LINEAR,
+        head: HeadDesign = LINEAR,
         channels: int = 3,
         width: int = 48,
         depth: int = 4,

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from plantjax.core.errors import UserError
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 from plantjax.models.timm_conversion import Arrays, TimmWeights, from_torch
 
 # Maps a block's width and stride to its convolutions, each as (filters, kernel, stride).
@@ -74,7 +74,7 @@ class ResNet(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadConfig = LINEAR,
+        head: HeadDesign = LINEAR,
         channels: int = 3,
         depth: int = 5,
     ) -> None:

@@ -7,7 +7,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 
 WIDTHS = (16, 32, 64, 64)
 
@@ -22,7 +22,7 @@ class SmallCNN(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadConfig = LINEAR,
+        head: HeadDesign = LINEAR,
         channels: int = 3,
     ) -> None:
         self.stages = nnx.List(

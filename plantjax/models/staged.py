@@ -65,13 +65,13 @@ class Staged(nnx.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class HeadConfig:
+class HeadDesign:
     pooling: str = "mean"
     hidden: tuple[int, ...] = ()
     dropout: float = 0.0
 
 
-LINEAR = HeadConfig()
+LINEAR = HeadDesign()
 
 
 class Head(nnx.Linear):
@@ -79,7 +79,7 @@ class Head(nnx.Linear):
 
     def __init__(
         self,
-        config: HeadConfig,
+        design: HeadDesign,
         side: int,
         channels: int | Sequence[int],  # Of the last stage, or of every stage.
         outputs: int,
@@ -88,7 +88,7 @@ class Head(nnx.Linear):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
     ) -> None:
-        self.pooling, self.hidden = config.pooling, nnx.List[nnx.Linear]()
+        self.pooling, self.hidden = design.pooling, nnx.List[nnx.Linear]()
         width = channels if isinstance(channels, int) else channels[-1]
         if self.pooling == "moments":
             if isinstance(channels, int):
@@ -100,10 +100,10 @@ class Head(nnx.Linear):
             self.norm = layers.BatchNorm(width, rngs=rngs)  # The stages differ widely in scale.
         elif self.pooling == "flatten":
             width *= side * side
-        for units in config.hidden:
+        for units in design.hidden:
             self.hidden.append(nnx.Linear(width, units, kernel_init=init, dtype=dtype, rngs=rngs))
             width = units
-        self.dropout = nnx.Dropout(config.dropout, rngs=rngs)
+        self.dropout = nnx.Dropout(design.dropout, rngs=rngs)
         super().__init__(width, outputs, kernel_init=init, dtype=jnp.float32, rngs=rngs)
 
     def pooled(self, x: Features) -> jax.Array:

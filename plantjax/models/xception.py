@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import layers
-from plantjax.models.staged import LINEAR, Grid, Head, HeadConfig, Staged
+from plantjax.models.staged import LINEAR, Grid, Head, HeadDesign, Staged
 from plantjax.models.timm_conversion import Arrays, TimmWeights, from_torch
 
 
@@ -80,7 +80,7 @@ class Xception(Staged):
         image_size: int,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
-        head: HeadConfig = LINEAR,
+        head: HeadDesign = LINEAR,
         channels: int = 3,
     ) -> None:
         def block(*widths: int) -> Block:

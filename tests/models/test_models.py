@@ -7,7 +7,7 @@ from flax import nnx
 from plantjax import UserError
 from plantjax.models import MODELS, layers
 from plantjax.models.network import Network
-from plantjax.models.staged import HeadConfig
+from plantjax.models.staged import HeadDesign
 
 
 def network(name, size=64, outputs=38, dtype=jnp.float32, **options):
@@ -70,7 +70,7 @@ def test_bfloat16_keeps_weights_statistics_and_outputs_in_float32(name):
 @pytest.mark.parametrize("size", [55, 69])
 @pytest.mark.parametrize("name", ["beans_cnn", "resnet18", "small_cnn", "xception"])
 def test_a_flattening_head_fits_any_size(name, size):
-    net = network(name, size, head=HeadConfig("flatten", (5,)))
+    net = network(name, size, head=HeadDesign("flatten", (5,)))
     assert jax.eval_shape(net.infer, net.shapes, net.input_spec()).shape == (1, 38)
 
 
@@ -85,7 +85,7 @@ def test_the_beans_net_pads_as_keras_does(size):
         x = nnx.max_pool(nnx.relu(x), (4, 4), (4, 4))
     np.testing.assert_allclose(net.features(weights, inputs), x, atol=1e-5)
     assert np.abs(kernel).max() == pytest.approx(np.sqrt(6 / (2 * 100 * 15)), rel=0.01)  # Glorot.
-    assert network("beans_cnn", 500, 3, head=HeadConfig("flatten", (128,))).parameter_count() == (
+    assert network("beans_cnn", 500, 3, head=HeadDesign("flatten", (128,))).parameter_count() == (
         (300 + 1) * 15 + (1500 + 1) * 15 + (7 * 7 * 15 + 1) * 128 + (128 + 1) * 3
     )
 
@@ -112,7 +112,7 @@ def test_convolutions_start_from_he_fan_out():
 
 
 def test_only_training_drops_out_and_moves_statistics():
-    net = network("small_cnn", 16, head=HeadConfig(dropout=0.1))
+    net = network("small_cnn", 16, head=HeadDesign(dropout=0.1))
     weights = jax.jit(net.init)(jax.random.key(0))
     x = jax.random.normal(jax.random.key(1), (4, 16, 16, 3))
     train, infer = jax.jit(net.train), jax.jit(net.infer)

@@ -13,7 +13,7 @@ import plantjax
 from plantjax import cli
 from plantjax.augment.preprocessing import VIEWS, Preprocessing
 from plantjax.models.network import Network
-from plantjax.models.staged import Grid, HeadConfig
+from plantjax.models.staged import Grid, HeadDesign
 from plantjax.runs.explain.activation_maps import ActivationMap
 
 WIDTH, HEIGHT = 144, 96
@@ -65,7 +65,7 @@ def test_under_a_pooled_linear_head_grad_cam_is_the_class_activation_map():
 
 
 def test_grad_cam_weights_each_channel_by_its_mean_gradient():
-    head = HeadConfig("flatten")
+    head = HeadDesign("flatten")
     network = Network("small_cnn", outputs=3, image_size=48, dtype=jnp.float32, head=head)
     weights = jax.jit(network.init)(jax.random.key(0))
     features = np.random.default_rng(0).random((1, 3, 3, 64), np.float32)
