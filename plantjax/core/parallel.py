@@ -4,11 +4,15 @@ import collections
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import grain
+
+from plantjax.core.errors import UserError
 
 T = TypeVar("T")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -17,7 +21,7 @@ _THREAD_CHUNK, _PROCESS_CHUNK = 16, 128  # Calls per job; a job costs as much as
 # A process takes over a second and about 200 MB to start, which few calls or cores do not repay.
 _MIN_CALLS_FOR_PROCESSES = 5000
 _MIN_PROCESSES, _MAX_PROCESSES = 3, 16
-_IDLE_PROCESS_SECONDS = 20
+_PARENT_POLL_SECONDS = 0.2
 
 
 @contextlib.contextmanager
@@ -42,25 +46,47 @@ def thread_map(function: Callable[..., T], *iterables: Iterable[Any]) -> Iterato
 
 def map_chunks(
     function: Callable[..., T], calls: Sequence[tuple[Any, ...]], allow_processes: bool
-) -> Iterator[list[T]]:
+) -> Generator[list[T], None, None]:
     """Yields `function(*call)` for all `calls`, in order, a chunk at a time.
 
     On small photos, threads spend most of their time waiting for the GIL. With `allow_processes`,
     `function` is pickled for every chunk, so it must not hold on to anything large.
     """
-    import joblib  # Slow to import, and `predict` does not need it.
-
-    size, pool = _THREAD_CHUNK, {"backend": "threading", "n_jobs": THREADS}
-    if allow_processes and len(calls) >= _MIN_CALLS_FOR_PROCESSES and THREADS >= _MIN_PROCESSES:
-        # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
-        size, pool = _PROCESS_CHUNK, {"backend": "loky", "n_jobs": min(THREADS, _MAX_PROCESSES)}
-        pool |= {"initializer": _ignore_ctrl_c, "idle_worker_timeout": _IDLE_PROCESS_SECONDS}
-    job = joblib.delayed(lambda chunk: [function(*call) for call in chunk])
-    return joblib.Parallel(return_as="generator", batch_size=1, **pool)(
-        job(calls[start : start + size]) for start in range(0, len(calls), size)
-    )
+    is_worth_it = len(calls) >= _MIN_CALLS_FOR_PROCESSES and THREADS >= _MIN_PROCESSES
+    in_processes = allow_processes and is_worth_it
+    size = _PROCESS_CHUNK if in_processes else _THREAD_CHUNK
+    chunks = (calls[start : start + size] for start in range(0, len(calls), size))
+    with _process_pool() if in_processes else ThreadPoolExecutor(THREADS) as pool:
+        yield from pool.map(lambda chunk: [function(*call) for call in chunk], chunks)
 
 
-def _ignore_ctrl_c() -> None:
-    """The parent ends its workers, which would otherwise each print a traceback."""
+@contextlib.contextmanager
+def _process_pool() -> Iterator[Any]:
+    # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
+    from joblib.externals import loky  # Slow to import, and `predict` does not need it.
+
+    try:
+        with loky.ProcessPoolExecutor(
+            min(THREADS, _MAX_PROCESSES),
+            initializer=follow_parent,
+            initargs=(os.getpid(),),
+            env={"OMP_NUM_THREADS": "1"},
+        ) as pool:
+            yield pool
+    except loky.BrokenProcessPool as error:
+        raise UserError(
+            "A process that reads photos was killed, which is often for lack of memory. Free some, "
+            "or give the command fewer cores, and run it again."
+        ) from error
+
+
+def follow_parent(parent_id: int) -> None:
+    """Makes a worker process leave Ctrl-C to its parent, and exit if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent_id:
+            time.sleep(_PARENT_POLL_SECONDS)
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

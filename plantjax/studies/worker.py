@@ -7,9 +7,7 @@ initialises a JAX backend.
 import contextlib
 import multiprocessing
 import os
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
@@ -17,7 +15,7 @@ from typing import Any
 
 from plantjax.config import files
 from plantjax.config.schema import Config
-from plantjax.core import hardware
+from plantjax.core import hardware, parallel
 from plantjax.core.errors import Diverged, UserError
 from plantjax.data import loading
 from plantjax.runs.folder import RunFolder
@@ -35,7 +33,8 @@ class Worker:
         self.gpus = gpus
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
         self.pipe, child_pipe = context.Pipe()
-        self._process = context.Process(target=_serve, args=(child_pipe, config_file, cpu, gpus))
+        arguments = os.getpid(), child_pipe, config_file, cpu, gpus
+        self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         child_pipe.close()
 
@@ -90,9 +89,10 @@ def train(config: Config, folder: RunFolder, show_progress: bool) -> Outcome:
     return Outcome("finished")
 
 
-def _serve(pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the main process stops its workers.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()  # In case it is killed.
+def _serve(
+    parent_id: int, pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]
+) -> None:
+    parallel.follow_parent(parent_id)
     hardware.keep_freed_memory()
     if cpu:
         hardware.use_cpu()
@@ -107,9 +107,3 @@ def _serve(pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]) -
             pipe.send(UserError(str(error)))
         except Exception as error:  # A user's own model can raise anything.
             pipe.send(UserError("".join(traceback.format_exception(error, limit=-3)).strip()))
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -1,5 +1,6 @@
 """Processes many photos in parallel, and reports all the unreadable ones together."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -94,8 +95,9 @@ def for_each(
     """Like `map(work, *arguments)`, in parallel, with a call per path. The default is `paths`."""
     calls = list(zip(*(arguments or [paths]), strict=True))
     results: list[Any] = []
-    with console.progress(title, len(paths)) as bar:
-        for chunk in parallel.map_chunks(functools.partial(_attempt, work), calls, allow_processes):
+    chunks = parallel.map_chunks(functools.partial(_attempt, work), calls, allow_processes)
+    with console.progress(title, len(paths)) as bar, contextlib.closing(chunks):
+        for chunk in chunks:
             results += chunk
             bar.advance(len(chunk))
     outcomes = zip(paths, results, strict=True)
