@@ -147,9 +147,9 @@ def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
 
 
-def append_mask_channel(inputs: jax.Array, priors: jax.Array | None) -> jax.Array:
+def append_mask_channel(inputs: jax.Array, input_masks: jax.Array | None) -> jax.Array:
     """Appends a channel that is 1 where a segmenter's masks [B, S, S] are foreground, else 0."""
-    if priors is None:
+    if input_masks is None:
         return inputs
-    plant = (priors > 0) & (priors != IGNORED)
+    plant = (input_masks > 0) & (input_masks != IGNORED)
     return jnp.concatenate([inputs, plant[..., None].astype(inputs.dtype)], axis=3)

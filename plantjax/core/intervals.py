@@ -53,16 +53,17 @@ def scores(
     per_photo: Mapping[str, np.ndarray],
     groups: np.ndarray,
     summarise: Callable[[dict[str, np.ndarray]], Mapping[str, np.ndarray]],
+    has_score: np.ndarray | None = None,
 ) -> dict[str, Score]:
     """Computes each metric on all photos, and again with each group left out.
 
     `per_photo` holds each photo's contribution [N, ...] to the metric sums, and `groups` [N] its
-    group index. If some photos have no score, `per_photo["labelled"]` is 1 for those that do.
+    group index. If some photos have no score, `has_score` [N] is 1 for those that do.
     """
     membership = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     totals = {name: x.sum(axis=0) for name, x in per_photo.items()}
     left_out = summarise({name: totals[name] - membership @ x for name, x in per_photo.items()})
-    sizes = np.bincount(groups, per_photo.get("labelled")).astype(int)
+    sizes = np.bincount(groups, has_score).astype(int)
     return {name: Score(float(v), left_out[name], sizes) for name, v in summarise(totals).items()}
 
 

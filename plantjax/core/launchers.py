@@ -31,8 +31,7 @@ def _local_rank_and_size() -> tuple[int, int] | None:
         return int(env["OMPI_COMM_WORLD_LOCAL_RANK"]), int(env["OMPI_COMM_WORLD_LOCAL_SIZE"])
     if "SLURM_STEP_TASKS_PER_NODE" not in env:
         return None
-    repeats = re.findall(
-        r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"]
-    )  # As in 4(x2),3.
+    # As in "4(x2),3".
+    repeats = re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])
     tasks_per_node = [int(tasks) for tasks, nodes in repeats for _ in range(int(nodes or 1))]
     return int(env["SLURM_LOCALID"]), tasks_per_node[int(env["SLURM_NODEID"])]

@@ -28,9 +28,7 @@ class Dataset:
     selected: frozenset[str] = frozenset()  # Hashes of the photos that chose their best epochs.
     familiar: frozenset[str] = frozenset()  # Files that may share a group with their training data.
     near_duplicates: NearDuplicates = dataclasses.field(default_factory=NearDuplicates)
-    skipped: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # Each unreadable file's error.
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Unreadable file -> error.
     validates_as_given: bool = False  # Whether validation always includes leaked photos.
 
     @property
@@ -68,7 +66,7 @@ class Dataset:
 
     def signatures(self) -> np.ndarray:
         """Returns the samples' signatures for near-duplicate search: uint8 [N, 32, 32]."""
-        return signatures.of(self.thumbnails())
+        return signatures.from_thumbnails(self.thumbnails())
 
     def thumbnails(self) -> np.ndarray:
         """Returns uint8 [N, 32, 32, 3], taken from the one cache entry that covers all `photos`."""

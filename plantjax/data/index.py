@@ -74,7 +74,7 @@ class Index:
     groups: str = ""  # The source of the groups. A layout sets it to its default for data.groups.
     generated: bool = False
     folders: Sequence[Path] = ()  # The photos' folders, if they are only part of the root.
-    has_masks: bool = False  # Whether the targets are files.
+    has_masks: bool = False  # Whether the targets are stored as files, and not as text.
     mask_kind: str = "auto"  # What data.mask_kind defaults to for this layout.
     table: str = ""  # The table that lists the photos, if one does, relative to the root.
     refusals: list[str] = dataclasses.field(default_factory=list)  # Errors that prevent a run.

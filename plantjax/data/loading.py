@@ -23,11 +23,11 @@ def load(request: Request, ancestry: Ancestry | None = None, has_split: bool = F
     ancestry = ancestry or Ancestry()
 
     def read(request: Request) -> Dataset:
-        index = grouped(sources.read(request), request, ancestry)
+        index = assign_groups(sources.read(request), request, ancestry)
         # A photo of another class can link a group to what an earlier run trained on.
-        return opened(index if ancestry.links else index.only_classes(request.classes), request)
+        return scan_files(index if ancestry.links else index.only_classes(request.classes), request)
 
-    data = readable(read, request, remedy="--config.data.skip_unreadable")
+    data = require_readable(read, request, remedy="--config.data.skip_unreadable")
     if request.find_copies and not has_split:
         data = with_near_duplicates(data)
     data = with_ancestry(data, ancestry, find_copies=request.find_copies)
@@ -49,21 +49,21 @@ class CachingLoader:
         return self._last[1]
 
 
-def grouped(index: Index, request: Request, ancestry: Ancestry) -> Index:
+def assign_groups(index: Index, request: Request, ancestry: Ancestry) -> Index:
     """With the request's groups; or else an earlier run's, or those that can be inferred."""
     index = groups.assign(index, request.groups)
     if request.groups.lower() == groups.NONE:
         return index
     too_few = groups.too_few_matched(index.only_classes(request.classes), request.groups)
     index = dataclasses.replace(index, refusals=[*index.refusals, *too_few])
-    return inferred_groups.inferred(ancestry.grouped(index))
+    return inferred_groups.infer(ancestry.grouped(index))
 
 
-def opened(index: Index, request: Request) -> Dataset:
+def scan_files(index: Index, request: Request) -> Dataset:
     """Hashes each photo, and lets the target look through its own files."""
     paths = [index.root / sample.file for sample in index.samples]
-    found = photos.scan_photos(paths, request.decoding)
-    if not request.decoding and (bits := found[0].reading.bits):
+    found = photos.scan_photos(paths, request.reading)
+    if not request.reading and (bits := found[0].reading.bits):
         index = index.with_note(
             f"The 16-bit photos use {bits} bits, and are read so in prediction too: "
             f"{2**bits - 1:,} is white."
@@ -74,7 +74,9 @@ def opened(index: Index, request: Request) -> Dataset:
     return Dataset(index, {sample.file: photo for sample, photo in pairs}, target)
 
 
-def readable(read: Callable[[Request], Dataset], request: Request, *, remedy: str) -> Dataset:
+def require_readable(
+    read: Callable[[Request], Dataset], request: Request, *, remedy: str
+) -> Dataset:
     """What `read` returns, once every photo and mask in it can be decoded.
 
     Each pass over the files can meet new faults, so it repeats until it knows them all.

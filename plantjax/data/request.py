@@ -30,7 +30,7 @@ class Request:
     mask_orientation: str = "auto"
     find_copies: bool = True
     skip_unreadable: bool = False
-    decoding: DecodeOptions | None = None  # An existing run's. None infers it from the photos.
+    reading: DecodeOptions | None = None  # An existing run's. None infers it from the photos.
     unreadable: Collection[Path] = ()  # Photos and masks to leave out.
 
     @property

@@ -5,7 +5,6 @@ The model is split once, so that no training step has to traverse its modules.
 
 import copy
 import functools
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -56,7 +55,6 @@ class Network:
         **options: Any,
     ) -> None:
         """`options` are passed on to the model, and may be head, channels, width and depth."""
-        _check_options(name, options)
         self.kernels, self.options = kernels, options
         self._input_shape = 1, image_size, image_size, options.get("channels", 3)
         self._build = lambda key: MODELS[name](
@@ -66,7 +64,13 @@ class Network:
             rngs=nnx.Rngs(key),
             **options,
         )
-        model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        try:
+            model: Any = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        except TypeError as error:  # A signature would not show what `**keywords` accepts.
+            for option in options:
+                if f"unexpected keyword argument '{option}'" in str(error):
+                    raise UserError(f"{name} {_UNSUPPORTED_OPTION[option]}.") from error
+            raise
         # Whether the model is `top(features(x))`, as feature caching and Grad-CAM require.
         self.has_separate_head = type(model).__call__ is Staged.__call__
         self._last_grid = model.grid if self.has_separate_head else None
@@ -179,16 +183,6 @@ class Network:
                 value = arrays[_name(path)]
             state[path] = variable.replace(value)
         return nnx.merge(graph, nnx.from_flat_state(state))
-
-
-def _check_options(name: str, options: Mapping[str, Any]) -> None:
-    # The signature of an NNX class, or of a user's partial of one, is only (*args, **kwargs).
-    build: Any = getattr(MODELS[name], "func", MODELS[name])
-    accepted = inspect.signature(build.__init__ if inspect.isclass(build) else build).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-        return
-    for option in options.keys() - accepted:
-        raise UserError(f"{name} {_UNSUPPORTED_OPTION[option]}.")
 
 
 def _frozen_stages(name: str, model: Any, freeze: str) -> list[nnx.Module]:

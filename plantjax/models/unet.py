@@ -60,7 +60,7 @@ class UNet(Staged):
 class ResNetUNet(Staged):
     """A ResNet with a light decoder, which ends at half resolution. The head upsamples 2x."""
 
-    resnet_type: ClassVar[type[resnet.ResNet]]
+    encoder_type: ClassVar[type[resnet.ResNet]]
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class ResNetUNet(Staged):
         depth: int = 5,
     ) -> None:
         require_multiple(image_size, 2**depth)
-        self.stem, self.stages, (*skips, inputs) = self.resnet_type.encoder(depth, 3, dtype, rngs)
+        self.stem, self.stages, (*skips, inputs) = self.encoder_type.encoder(depth, 3, dtype, rngs)
         self.decoder = nnx.List[Up]()
         for skip, factor in reversed(list(zip(skips, (1, 1, 2, 4), strict=False))):
             self.decoder.append(Up(inputs, skip, [factor * width], dtype, rngs))
@@ -97,12 +97,12 @@ class ResNetUNet(Staged):
 
 
 class ResNet18UNet(ResNetUNet):
-    resnet_type, timm_weights = resnet.ResNet18, resnet.ResNet18.timm_weights
+    encoder_type, timm_weights = resnet.ResNet18, resnet.ResNet18.timm_weights
 
 
 class ResNet34UNet(ResNetUNet):
-    resnet_type, timm_weights = resnet.ResNet34, resnet.ResNet34.timm_weights
+    encoder_type, timm_weights = resnet.ResNet34, resnet.ResNet34.timm_weights
 
 
 class ResNet50UNet(ResNetUNet):
-    resnet_type, timm_weights = resnet.ResNet50, resnet.ResNet50.timm_weights
+    encoder_type, timm_weights = resnet.ResNet50, resnet.ResNet50.timm_weights

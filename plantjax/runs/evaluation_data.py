@@ -54,7 +54,7 @@ def load_split(
             "Say where the data is now with --data DIR"
             + (f" --split {split}." if split != "train" else ".")
         )
-    dataset = loading.opened(index, request)
+    dataset = loading.scan_files(index, request)
     if changes := dataset.changes_since(samples):
         raise UserError(
             f"These are not the photos that the run was scored on:{indented_list(changes)}"
@@ -86,9 +86,11 @@ def load_unseen(
     )
 
     def read(request: Request) -> Dataset:
-        return loading.opened(loading.grouped(sources.read(request), request, ancestry), request)
+        return loading.scan_files(
+            loading.assign_groups(sources.read(request), request, ancestry), request
+        )
 
-    dataset = loading.readable(read, request, remedy="--skip-unreadable")
+    dataset = loading.require_readable(read, request, remedy="--skip-unreadable")
     dataset = loading.with_near_duplicates(dataset) if request.find_copies else dataset
     dataset = loading.with_ancestry(dataset, ancestry, find_copies=request.find_copies)
     index = dataset.index

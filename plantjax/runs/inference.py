@@ -109,7 +109,7 @@ class Inference:
         ):
             for start, (images, sizes, errors) in zip(starts, batches, strict=True):
                 segmented = list(itertools.islice(segmenter_outputs, batch_size))
-                batch = self._shard(images, self._priors(segmented, images, views))
+                batch = self._shard(images, self._input_masks(segmented, images, views))
                 if filters is None:
                     filters = jax.block_until_ready(self._precompute[views](self._weights, *batch))
                 merged, features = self._forward[views](self._weights, *batch, filters)
@@ -156,20 +156,20 @@ class Inference:
         for result in results:
             yield result.output if isinstance(result, ModelOutput) else None
 
-    def _priors(
+    def _input_masks(
         self, segmented: Sequence[np.ndarray | None], images: np.ndarray, views: str
     ) -> np.ndarray | None:
         """Returns the segmenter's masks for this process's `images`: uint8 [B, V, S, S]."""
         if not self.segmenter:
             return None
         size = self._preprocessing.image_size
-        priors = np.zeros(images.shape[:-1], np.uint8)
+        input_masks = np.zeros(images.shape[:-1], np.uint8)
         local_rows = self._devices.local_rows(len(images) * self._devices.processes)
         for row, output in enumerate(segmented[local_rows]):
             if output is not None:
                 mask = self.segmenter.mask(output, (size, size))
-                priors[row] = [view.flipped(mask) for view in VIEWS[views]]
-        return priors
+                input_masks[row] = [view.flipped(mask) for view in VIEWS[views]]
+        return input_masks
 
     def _shard(self, *arrays: np.ndarray | None) -> Any:
         """Shards `arrays` over the devices, with a row per view: [B, V, ...] -> [B * V, ...]."""

@@ -69,7 +69,7 @@ class Manifest:
         return dataclasses.replace(
             build.request(config or self.config),
             target=self.build_target(),
-            decoding=self.preprocessing.reading,
+            reading=self.preprocessing.reading,
         )
 
     @property

@@ -51,6 +51,8 @@ def recompute_signatures(trained: Sequence[Sample], root: Path) -> np.ndarray:
             [path for path in hashes if path.is_file()], FORMAT_1_DECODING
         )
         unchanged = [photo for photo in photos_on_disk if photo.sha256 == hashes[photo.path]]
-        return signatures.of(cache.thumbnails(unchanged)) if unchanged else NO_SIGNATURES
+        return (
+            signatures.from_thumbnails(cache.thumbnails(unchanged)) if unchanged else NO_SIGNATURES
+        )
     except photos.UnreadablePhotos as error:
         return recompute_signatures([s for s in trained if root / s.file not in error.faults], root)

@@ -72,7 +72,7 @@ class RestoredModel:
         return self.network.kernels.convolve is CPU_KERNELS.convolve and not is_custom
 
     def winograd_filters(
-        self, weights: Weights, images: jax.Array, priors: jax.Array | None, views: str
+        self, weights: Weights, images: jax.Array, input_masks: jax.Array | None, views: str
     ) -> list[jax.Array]:
         """Precomputes the transformed convolution kernels for batches of this shape.
 
@@ -85,7 +85,11 @@ class RestoredModel:
             return transformed
 
         self._outputs(
-            self.network.with_kernels(with_filter_hook(capture)), weights, images, priors, views
+            self.network.with_kernels(with_filter_hook(capture)),
+            weights,
+            images,
+            input_masks,
+            views,
         )
         return kernels
 
@@ -93,29 +97,29 @@ class RestoredModel:
         self,
         weights: Weights,
         images: jax.Array,
-        priors: jax.Array | None,
+        input_masks: jax.Array | None,
         filters: Sequence[jax.Array] = (),
         *,
         views: str,
     ) -> tuple[jax.Array, Features | None]:
         """Returns the merged outputs, float32 [B, ...], and the features of each view.
 
-        `images` are uint8 [B * V, S, S, 3], and `priors` are a segmenter's masks [B * V, S, S].
+        `images` are uint8 [B * V, S, S, 3], and `input_masks` are a segmenter's [B * V, S, S].
         """
         network, remaining = self.network, iter(filters)
         if filters:
             network = network.with_kernels(with_filter_hook(lambda _: next(remaining)))
-        return self._outputs(network, weights, images, priors, views)
+        return self._outputs(network, weights, images, input_masks, views)
 
     def _outputs(
         self,
         network: Network,
         weights: Weights,
         images: jax.Array,
-        priors: jax.Array | None,
+        input_masks: jax.Array | None,
         views: str,
     ) -> tuple[jax.Array, Features | None]:
-        inputs = append_mask_channel(self.preprocessing.normalise(images), priors)
+        inputs = append_mask_channel(self.preprocessing.normalise(images), input_masks)
         features = network.features(weights, inputs) if network.has_separate_head else None
         if features is None:
             outputs = network.infer(weights, inputs)

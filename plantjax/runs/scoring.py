@@ -85,7 +85,7 @@ class SplitScore:
 
     def intervals(self) -> dict[str, tuple[float, float] | None]:
         """Returns each metric's 95% confidence interval, from a jackknife over groups."""
-        groups = connected_components.numbered([sample.links for sample in self.samples])
+        groups = connected_components.linked_ids([sample.links for sample in self.samples])
         return {
             name: intervals.mean([score], metrics.range_of(self.task, name)).interval
             for name, score in jackknife(self.task, list(self.rows()), groups).items()
@@ -116,7 +116,12 @@ def jackknife(task: Task, rows: Rows, groups: np.ndarray) -> dict[str, Score]:
     """Jackknifes each metric over groups, from N rows of predictions.csv and groups int [N]."""
     parts = metrics.row_sums(task, rows)
     chosen = metrics.final(task, parts).items()
-    return intervals.scores(parts, groups, lambda sums: {n: m.compute(sums) for n, m in chosen})
+    return intervals.scores(
+        parts,
+        groups,
+        lambda sums: {n: m.compute(sums) for n, m in chosen},
+        parts.get(metrics.HAS_SCORE),
+    )
 
 
 def results(by_split: Mapping[str, SplitScore]) -> dict[str, Any]:

@@ -186,7 +186,7 @@ def _grouped(repeats: Sequence[Repeat], photos: Collection[PhotoKey]) -> _Groupe
     """Photos that are linked in any of the runs share a jackknife group."""
     keys = sorted(photos)
     links = [{link for r in repeats for link in r.predictions[key][0].links} for key in keys]
-    return keys, connected_components.numbered(links)
+    return keys, connected_components.linked_ids(links)
 
 
 def _score_setting(

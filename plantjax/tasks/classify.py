@@ -1,7 +1,6 @@
 """One label per photo."""
 
 import itertools
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -13,7 +12,7 @@ import optax
 from plantjax.augment.preprocessing import View
 from plantjax.core.errors import UserError
 from plantjax.core.intervals import RATE
-from plantjax.core.naming import naturally_sorted
+from plantjax.core.naming import naturally_sorted, normalise_name
 from plantjax.data.dataset import Dataset
 from plantjax.data.targets.label import LabelTarget, class_numbers
 from plantjax.tasks import calibration, discriminant, scored_image
@@ -46,7 +45,7 @@ def macro_f1(sums: Sums) -> np.ndarray:
 
 
 def _spelling(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+    return normalise_name(name).rstrip(".")
 
 
 class Classify(Task, Explainable, Calibrated, SolvesHead, Submittable):

@@ -18,6 +18,8 @@ Metrics = dict[str, float]
 Rows = Sequence[Mapping[str, Any]]  # Of predictions.csv. A cell may be text.
 
 HIGHER, LOWER, NEITHER = 1, -1, 0
+# The sum that counts the images with a score, if some have none. Checkpoints store this name.
+HAS_SCORE = "labelled"
 
 
 class Metric(NamedTuple):

@@ -18,7 +18,7 @@ from plantjax.tasks import scored_image
 from plantjax.tasks.capabilities import Segmenter
 from plantjax.tasks.figures import Figure, Masks, Table
 from plantjax.tasks.losses import Loss, LossOptions
-from plantjax.tasks.metrics import HIGHER, LOSS, Metric, Rows, Sums, column, ratio
+from plantjax.tasks.metrics import HAS_SCORE, HIGHER, LOSS, Metric, Rows, Sums, column, ratio
 from plantjax.tasks.scored_image import ScoredImage
 from plantjax.tasks.task import Task
 
@@ -29,7 +29,7 @@ _SHOWN_SIDE = 224
 
 def mean_score(name: str) -> Callable[[Sums], np.ndarray]:
     """The mean over the images that have a score. With none it is 0: nothing has been found."""
-    return lambda sums: sums[name] / np.maximum(sums["labelled"], 1)
+    return lambda sums: sums[name] / np.maximum(sums[HAS_SCORE], 1)
 
 
 class Segment(Task, Segmenter):
@@ -97,15 +97,15 @@ class Segment(Task, Segmenter):
         predicted *= truth.sum(axis=1, keepdims=True)
         sums = _sums((truth * predicted).sum(axis=2), truth.sum(axis=2), predicted.sum(axis=2))
         if self.constants.get("validates_empty"):  # A resumed format-1 run scores empty masks as 1.
-            empty = truth.any(axis=(1, 2)) - sums["labelled"]
-            sums |= {name: sums[name] + empty for name in (*_SCORES, "labelled")}
+            empty = truth.any(axis=(1, 2)) - sums[HAS_SCORE]
+            sums |= {name: sums[name] + empty for name in (*_SCORES, HAS_SCORE)}
         return sums
 
     def row_sums(self, rows: Rows) -> Sums:
         # Format 1 wrote a score of 1 where nothing was true and nothing was predicted.
         is_empty = (column(rows, "area_pixels") == 0) & (column(rows, "iou") == 1)
         scored = 1.0 * (np.array([row["iou"] != "" for row in rows]) & ~is_empty)
-        return {name: scored * column(rows, name) for name in _SCORES} | {"labelled": scored}
+        return {name: scored * column(rows, name) for name in _SCORES} | {HAS_SCORE: scored}
 
     def merge_views(self, outputs: jax.Array, views: Sequence[View]) -> jax.Array:
         upright = [view.flipped(outputs[:, i], axis=1) for i, view in enumerate(views)]
@@ -141,7 +141,7 @@ class Segment(Task, Segmenter):
         confusion = np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
         hits, true, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
         sums = {n: one[0] for n, one in _sums(hits[None], true[None], predicted[None]).items()}
-        row |= {name: round(float(sums[name]), 6) if sums["labelled"] else "" for name in _SCORES}
+        row |= {name: round(float(sums[name]), 6) if sums[HAS_SCORE] else "" for name in _SCORES}
         # A mask that is ignored throughout is not known to be empty.
         is_empty, has_found = bool(true[0] and not true[1:].any()), bool(predicted[1:].any())
         remarks = {
@@ -155,8 +155,8 @@ class Segment(Task, Segmenter):
         hits, true, predicted = sums["hits"], sums["true"], sums["predicted"]
         columns = ratio(hits, true + predicted - hits), ratio(hits, predicted), ratio(hits, true)
         rows = list(zip(self.classes, *(column.tolist() for column in columns), strict=True))
-        labelled = (i for i, image in enumerate(images) if image.sums["labelled"])
-        worst = sorted(labelled, key=lambda i: images[i].sums["iou"])[:_WORST_SHOWN]
+        scored = (i for i, image in enumerate(images) if image.sums[HAS_SCORE])
+        worst = sorted(scored, key=lambda i: images[i].sums["iou"])[:_WORST_SHOWN]
         masks = {
             i: (images[i].target, images[i].output, f"IoU {images[i].sums['iou']:.3f}")
             for i in worst
@@ -183,11 +183,11 @@ def _sums(hits: Any, true: Any, predicted: Any) -> Sums:
     """From numbers of pixels by image and class [B, K], as NumPy or JAX arrays.
 
     An image's score is the mean over the foreground classes that are true or predicted in it. If
-    there are none it has no score, and `labelled`, which counts the scores, is 0.
+    there are none it has no score, and its `HAS_SCORE` is 0.
     """
     both, sizes = hits[:, 1:], (true + predicted)[:, 1:]
     present = (sizes > 0).sum(axis=1)
     scores = {"iou": both / (sizes - both).clip(1), "dice": 2 * both / sizes.clip(1)}
     means = {name: score.sum(axis=1) / present.clip(1) for name, score in scores.items()}
-    labelled = 1.0 * (present > 0)
-    return means | {"labelled": labelled, "hits": hits, "true": true, "predicted": predicted}
+    scored = 1.0 * (present > 0)
+    return means | {HAS_SCORE: scored, "hits": hits, "true": true, "predicted": predicted}

@@ -57,7 +57,7 @@ def run(
     hardware.keep_freed_memory()
     hardware.start()
     if not stored and (segmenter := segmenter_stage.config_to_train(config)):
-        check(config, folder, load)
+        _check_start(config, segmenter, folder, stored, load)
         console.say(
             f"Training the segmenter first, for {segmenter.train.epochs} epochs. "
             "Change it with --config.segmenter.KEY=VALUE."
@@ -90,7 +90,19 @@ def check(config: Config, folder: RunFolder, load: Loader = loading.load) -> Eff
         epochs, _ = plan.count_epochs(stored.config, stored.chosen, photos)
         current = dataclasses.replace(stored, config=values.replaced(config, stored.chosen))
         return unused_keys.of_run(current, epochs, samples)
-    if not stored and (segmenter := segmenter_stage.config_to_train(config)):
+    segmenter = None if stored else segmenter_stage.config_to_train(config)
+    return _check_start(config, segmenter, folder, stored, load)
+
+
+def _check_start(
+    config: Config,
+    segmenter: Config | None,
+    folder: RunFolder,
+    stored: Manifest | None,
+    load: Loader,
+) -> EffectiveConfig:
+    """Plans a run that has no split yet, and any `segmenter` that it trains first."""
+    if segmenter:
         check(segmenter, folder.segmenter(), load)
         initial = initial_weights.read(config.model)
     else:
@@ -99,7 +111,7 @@ def check(config: Config, folder: RunFolder, load: Loader = loading.load) -> Eff
     network = planned.network
     outputs = jax.eval_shape(network.infer, network.shapes, network.input_spec())
     step.check_outputs(planned.task, outputs.shape[1:], planned.config.data.image_size)
-    return unused_keys.of_run(manifests.of(planned, data), planned.epochs, data.samples)
+    return unused_keys.of_run(manifests.from_plan(planned, data), planned.epochs, data.samples)
 
 
 def _train(
@@ -116,7 +128,7 @@ def _train(
                 pass
         initial = _initial_weights(config, folder, stored)
         planned, data = _prepare(config, folder, initial, stored, load)
-        manifest = manifests.of(planned, data)
+        manifest = manifests.from_plan(planned, data)
         _print_plan(planned, manifest, data, overridden)
         console.say(f"Run folder: {folder.name}")
         trainer = Trainer(planned, InputArrays(planned, data).for_steps())
@@ -144,7 +156,7 @@ def _initial_weights(config: Config, folder: RunFolder, stored: Manifest | None)
         initial = initial_weights.read(config.model)
     if not (segmenter := config.model.segmenter):
         return initial
-    is_inside = stored or segmenter_stage.config_to_train(config)
+    is_inside = stored or segmenter_stage.names_config(segmenter)
     return initial.with_segmenter(folder.segmenter() if is_inside else RunFolder(segmenter))
 
 
@@ -187,7 +199,7 @@ def _print_plan(
     )
     if planned.task.classes:
         console.say(f"Classes: {short_list(planned.task.classes)}")
-    for note in (*notes.of(data), *planned.notes):
+    for note in (*notes.collect(data), *planned.notes):
         console.say(note)
     unused = unused_keys.of_run(manifest, planned.epochs, data.samples).unused
     for key in filter(unused.__contains__, overridden):

@@ -12,7 +12,7 @@ from plantjax.augment.preprocessing import NORMALISATIONS, Normalisation
 from plantjax.config.schema import Model
 from plantjax.core.errors import UserError, indented_list
 from plantjax.data.splits.ancestry import Ancestry
-from plantjax.models import pretrained
+from plantjax.models import MODELS, pretrained
 from plantjax.models.network import Network
 from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
@@ -140,7 +140,8 @@ def from_checkpoint(folder: RunFolder, manifest: Manifest, checkpoint: Path) -> 
 def _from_run(run: RunFolder, model_name: str) -> InitialWeights:
     manifest = run.read_manifest()
     trained = manifest.config.model.name
-    if model_name not in (trained, f"unet_{trained}"):
+    model = MODELS[model_name]
+    if trained != model_name and MODELS.get(trained) is not getattr(model, "encoder_type", model):
         raise UserError(
             f"The run {run.name} trained a {trained}, but model.name={model_name}. "
             f"Set model.name={trained}."

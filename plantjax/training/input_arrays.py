@@ -39,7 +39,7 @@ class InputArrays:
         return arrays
 
     def pixels(self, split: str) -> cache.Arrays:
-        """`images` and `targets`, with `extents` for augmenting, and any segmenter's `priors`."""
+        """`images` and `targets`, with `extents` for augmenting, and any `input_masks`."""
         plan, data = self._plan, self._data
         labelled = data.labelled(data.array_samples(split), plan.task.classes)
         photos, is_augmented = labelled.photos, split == "train" and plan.augmenter.is_enabled
@@ -55,11 +55,11 @@ class InputArrays:
         if is_augmented:
             arrays["extents"] = extents
         if plan.initial.segmenter:
-            arrays["priors"] = self._priors(photos, shape, sizes)
+            arrays["input_masks"] = self._input_masks(photos, shape, sizes)
         return arrays | {"targets": data.target.training_array(labelled, shape, sizes)}
 
     def examples(self) -> list[tuple[Sample, list[Image.Image]]]:
-        """Training photos as the model sees them, each with any drawing of its target or prior."""
+        """Training photos as the model sees them, each with any target or input mask drawn."""
         plan, samples = self._plan, self._data.array_samples("train")
         rows = plan.train_rows[np.linspace(0, len(plan.train_rows) - 1, _EXAMPLES, dtype=int)]
         batch = feed.gather(self.pixels("train"), {"rows": rows, "positions": np.arange(len(rows))})
@@ -77,7 +77,7 @@ class InputArrays:
             examples.append((samples[row], [view, drawn] if drawn else [view]))
         return examples
 
-    def _priors(
+    def _input_masks(
         self, photos: Sequence[Photo], shape: tuple[int, ...], sizes: Sequence[tuple[int, int]]
     ) -> np.ndarray:
         """The segmenter's masks: uint8 [N, H, W]."""

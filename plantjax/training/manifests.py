@@ -12,7 +12,7 @@ from plantjax.training.plan import Plan
 _LIBRARIES = ("plantjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
 
 
-def of(plan: Plan, data: Dataset) -> Manifest:
+def from_plan(plan: Plan, data: Dataset) -> Manifest:
     installed = {
         name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _LIBRARIES
     }

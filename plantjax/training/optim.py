@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-_CYCLE_RISE = 0.3  # The share of a run, and
-_CYCLE_START = 0.04  # of the full rate, as in PyTorch's OneCycleLR.
+# The defaults of PyTorch's OneCycleLR.
+_WARMUP_FRACTION = 0.3
+_INITIAL_RATE_FRACTION = 0.04
 
 
 def optimizer(
     learning_rate: jax.Array, weight_decay: jax.Array, *, name: str, momentum: float, nesterov: bool
 ) -> optax.GradientTransformation:
     """Takes rate and decay as traced values, so that changing them needs no new compilation."""
-    decay = optax.add_decayed_weights(weight_decay, mask=_kernels)
+    decay = optax.add_decayed_weights(weight_decay, mask=_decay_mask)
     if name == "sgd":
         return optax.chain(decay, optax.sgd(learning_rate, momentum, nesterov))
     adam, descend = optax.scale_by_adam(momentum), optax.scale_by_learning_rate(learning_rate)
@@ -42,7 +43,7 @@ def _by_optimizer(params: optax.Params) -> optax.Params:
     return jax.tree.map(lambda param: "muon" if param.ndim == 4 else "adam", params)
 
 
-def _kernels(params: optax.Params) -> optax.Params:
+def _decay_mask(params: optax.Params) -> optax.Params:
     return jax.tree.map(lambda param: param.ndim > 1, params)
 
 
@@ -63,8 +64,8 @@ class Schedule:
         total, warmup = (n * self.steps_per_epoch for n in (self.epochs, self.warmup_epochs))
         step, total = step - self.first_step, total - self.first_step
         if self.name == "one_cycle":
-            warmup = warmup or _CYCLE_RISE * max(total, 1)
-            share = 1 - (1 - _CYCLE_START) * _half_cosine(step / warmup)
+            warmup = warmup or _WARMUP_FRACTION * max(total, 1)
+            share = 1 - (1 - _INITIAL_RATE_FRACTION) * _half_cosine(step / warmup)
         else:
             share = jnp.minimum((step + 1) / max(warmup, 1), 1)
         if self.name in ("cosine", "one_cycle"):
@@ -79,12 +80,12 @@ def _half_cosine(progress: jax.Array | float) -> jax.Array:
     return (1 + jnp.cos(jnp.pi * jnp.clip(progress, 0, 1))) / 2
 
 
-def plateau_drops(merits: Sequence[float], patience: int) -> int:
-    """How often `patience` epochs have passed without a higher merit or another drop."""
+def plateau_drops(scores: Sequence[float], patience: int) -> int:
+    """How often `patience` epochs have passed without a higher score or another drop."""
     best, waited, drops = -math.inf, 0, 0
-    for merit in merits:
-        waited = 0 if merit > best else waited + 1
-        best = max(best, merit)
+    for score in scores:
+        waited = 0 if score > best else waited + 1
+        best = max(best, score)
         if waited == patience:
             waited, drops = 0, drops + 1
     return drops

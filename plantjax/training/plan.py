@@ -190,6 +190,12 @@ def _placement_note(plan: Plan) -> str:
 
 def _check_metrics(config: Config, task: Task) -> None:
     train, known = config.train, metrics.ranking(task)
+    headline, first = next(iter(task.metrics.items()))
+    if not (first.range and first.better):
+        raise UserError(
+            f"The task's first metric, {headline}, is its headline. Give it a range, and make it "
+            "better when HIGHER or LOWER."
+        )
     for key, name in {"select_by": train.select_by or "loss", "watch": train.watch}.items():
         if name not in known:
             raise UserError(f"train.{key}={name} is not a metric. {suggestion(name, known)}")

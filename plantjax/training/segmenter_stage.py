@@ -27,10 +27,15 @@ _SHARED = {
 _NOT_SHARED = {"data.target_column", "data.classes"}  # They describe the counts, not the masks.
 
 
+def names_config(segmenter: str) -> bool:
+    """Whether model.segmenter is a config to train, as opposed to a run folder or nothing."""
+    return bool(segmenter) and not os.path.isdir(os.path.expanduser(segmenter))
+
+
 def config_to_train(config: Config) -> Config | None:
     """The config of a segmenter to train first, with the counter's data, split and devices."""
     name = config.model.segmenter
-    if not name or os.path.isdir(os.path.expanduser(name)):
+    if not names_config(name):
         if config.segmenter:
             raise UserError(
                 "segmenter.* keys are for a segmenter to train. Set model.segmenter to a config."

@@ -55,9 +55,11 @@ def model_inputs(
         return {"inputs": _unaugmented(augmenter, batch), "targets": batch["targets"]}
     key, size = _key(seed, _AUGMENT, step), augmenter.preprocessing.image_size
     inputs, windows = augmenter(key, batch["positions"], batch["images"], batch["extents"])
-    if "priors" in batch:
-        priors = jax.vmap(functools.partial(resample_mask, size=size))(batch["priors"], windows)
-        inputs = append_mask_channel(inputs, priors)
+    if "input_masks" in batch:
+        input_masks = jax.vmap(functools.partial(resample_mask, size=size))(
+            batch["input_masks"], windows
+        )
+        inputs = append_mask_channel(inputs, input_masks)
     targets = jax.vmap(functools.partial(target.transform, size=size))(batch["targets"], windows)
     return {"inputs": inputs, "targets": targets}
 
@@ -67,7 +69,7 @@ def _unaugmented(augmenter: Augmenter, batch: Batch) -> jax.Array:
     if "inputs" in batch:
         return batch["inputs"]
     return append_mask_channel(
-        augmenter.preprocessing.normalise(batch["images"]), batch.get("priors")
+        augmenter.preprocessing.normalise(batch["images"]), batch.get("input_masks")
     )
 
 
@@ -129,9 +131,7 @@ class Steps:
             sums = metrics.batch_sums(self.task, outputs, batch["targets"], jnp.ones(len(outputs)))
             return self.loss(outputs, batch["targets"]).mean(), (weights, sums)
 
-        params = self.network.trainable_params(
-            state.weights
-        )  # So no gradient enters a frozen layer.
+        params = self.network.trainable_params(state.weights)  # Frozen layers get no gradient.
         (loss, (weights, sums)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
         rate = hyperparameters.learning_rate * self.schedule(state.step)
         updates, optimizer = self.optimizer(rate, hyperparameters.weight_decay).update(

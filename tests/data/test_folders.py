@@ -59,7 +59,7 @@ def test_doubtful_folders_and_splits_draw_a_note(tmp_path):
     assert "one level down" in read_data(tmp_path / "deep").index.notes[0]
     root = write_photos(tmp_path / "data", [f"train/{p}" for p in PHOTOS] + ["val/rust/a.jpg"])
     shutil.copytree(root / "val", root / "test")
-    said = " ".join(notes.of(read_data(root)))
+    said = " ".join(notes.collect(read_data(root)))
     assert "No val photo is of: scab, late" in said
     assert "it leaks: 1 of 1 test photos" in said
 

@@ -64,7 +64,7 @@ def index_of(files):
 def test_a_column_of_plants_is_a_group_unless_that_is_turned_off(tmp_path, title):
     data = read_data(table(tmp_path, **{title: lambda i: f"P{i // 4}"}))
     assert not on_two_sides(data, plant_of)
-    assert f"from the column {title}: 120 photos in 30 groups" in " ".join(notes.of(data))
+    assert f"from the column {title}: 120 photos in 30 groups" in " ".join(notes.collect(data))
     assert on_two_sides(read_data(tmp_path, {"data.groups": "none"}), plant_of)
 
 
@@ -116,7 +116,7 @@ def test_plants_in_paths_are_groups_but_the_numbers_of_photos_are_not(tmp_path):
     data = read_data(write_photos(tmp_path, names))
     assert not on_two_sides(data, lambda file: file[:10])
     numbered = index_of(f"{c}/leaf_{i}.jpg" for c in "abc" for i in range(20))
-    assert not any(sample.group for sample in inferred_groups.inferred(numbered).samples)
+    assert not any(sample.group for sample in inferred_groups.infer(numbered).samples)
 
 
 def test_a_split_by_date_keeps_its_sides_and_gets_a_note(tmp_path):
@@ -124,7 +124,7 @@ def test_a_split_by_date_keeps_its_sides_and_gets_a_note(tmp_path):
     data = read_data(tmp_path)
     assert data.counts()["test"] == 30
     assert not any(sample.leak for sample in data.samples)
-    assert "by the column plant, 30 held-out photos share" in " ".join(notes.of(data))
+    assert "by the column plant, 30 held-out photos share" in " ".join(notes.collect(data))
     val, train = ({s.group for s in data.samples_in(name)} for name in ("val", "train"))
     assert len(val) >= 3
     assert not val & train

@@ -73,7 +73,7 @@ def test_a_photo_under_two_labels_is_left_out_and_listed(leaves, tmp_path):
     found = read_data(data)
     expected = {"rust/rust_000.jpg", "mildew/same.jpg", "rust/rust_001.jpg", "healthy/again.jpg"}
     assert {sample.file for sample in found.samples_in("conflict")} == expected
-    assert all(name in " ".join(notes.of(found)) for name in expected)
+    assert all(name in " ".join(notes.collect(found)) for name in expected)
     assert not expected & {sample.file for sample in found.array_samples("train")}
 
 

@@ -57,7 +57,7 @@ def test_a_series_is_split_in_blocks_with_gaps(tmp_path, name, number, folds):
     assert closest_across(data, number) == 3
     assert data.counts()["val"] == data.counts()["test"] == 16
     assert not any(sample.leak for sample in data.samples)
-    assert "160 photos are frames of 2 fixed-camera series" in notes.of(data)[-1]
+    assert "160 photos are frames of 2 fixed-camera series" in notes.collect(data)[-1]
 
 
 def test_interleaved_cameras_are_told_apart_and_an_unused_column_is_named(tmp_path):
@@ -69,7 +69,7 @@ def test_interleaved_cameras_are_told_apart_and_an_unused_column_is_named(tmp_pa
     (tmp_path / "labels.csv").write_text("file,count,shift,plant\n" + "".join(rows))
     data = read_data(tmp_path, {"task": "count", "data.groups": "none"})
     assert closest_across(data, lambda f: (f[-5], int(f[3:-9]))) == 3
-    assert "data.groups, perhaps to the column plant or shift." in notes.of(data)[-1]
+    assert "data.groups, perhaps to the column plant or shift." in notes.collect(data)[-1]
     grouped = read_data(tmp_path, {"task": "count"})
     assert grouped.counts() == {"train": 60, "val": 60, "test": 60}
 
@@ -115,7 +115,7 @@ def test_turned_copies_in_a_given_split_are_leaks(tmp_path):
         copies.write_copy(rng, path, tmp_path / name, "turned")
     data = read_data(tmp_path)
     assert {s.file: s.leak for s in data.samples if s.leak} == dict.fromkeys(planted, "copy")
-    assert "4 of 10 test photos" in notes.of(data)[-1]
+    assert "4 of 10 test photos" in notes.collect(data)[-1]
 
 
 def test_a_slow_series_is_not_one_chain_of_copies(tmp_path):

@@ -46,11 +46,11 @@ def search(root, paths):
     ]
     samples, found = near_duplicates.find(Index(root, samples), surveyed)
     samples = [dataclasses.replace(s, split=s.given_split or "train") for s in samples]
-    return leaks.marked(samples, found), found
+    return leaks.mark(samples, found), found
 
 
 def signatures_of(paths):
-    return signatures.of(cache.thumbnails(photos.scan_photos(paths)))
+    return signatures.from_thumbnails(cache.thumbnails(photos.scan_photos(paths)))
 
 
 RIGS = {

@@ -8,7 +8,7 @@ from plantjax.data.splits import signatures
 
 
 def signatures_of(paths):
-    return signatures.of(cache.thumbnails(photos.scan_photos(paths)))
+    return signatures.from_thumbnails(cache.thumbnails(photos.scan_photos(paths)))
 
 
 def write_rosettes(folder, count):
@@ -20,11 +20,14 @@ def write_rosettes(folder, count):
 
 def test_a_signature_is_the_grey_thumbnail():
     thumbnails = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
-    found = signatures.of(thumbnails)
+    found = signatures.from_thumbnails(thumbnails)
     assert found.dtype == np.uint8
     pillows = [np.asarray(Image.fromarray(own).convert("L")) for own in thumbnails]
     np.testing.assert_allclose(found.astype(int), pillows, atol=1)
-    assert signatures.of(np.full((1, 32, 32, 3), (200, 100, 50), np.uint8))[0, 0, 0] == 124
+    assert (
+        signatures.from_thumbnails(np.full((1, 32, 32, 3), (200, 100, 50), np.uint8))[0, 0, 0]
+        == 124
+    )
 
 
 def test_copies_of_known_photos_are_found_however_many_and_no_others(tmp_path):

@@ -25,7 +25,7 @@ def counts(assigned):
 
 
 def leaked(assigned):
-    return sum(bool(sample.leak) for sample in leaks.marked(assigned, NearDuplicates()))
+    return sum(bool(sample.leak) for sample in leaks.mark(assigned, NearDuplicates()))
 
 
 def sides(assigned, tie):

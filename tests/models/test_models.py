@@ -131,3 +131,5 @@ def test_a_model_that_takes_any_keyword_is_given_the_options(monkeypatch):
     wrapped, direct = (network(name, 16, 1, width=4, depth=2) for name in ("wrapped", "unet"))
     assert wrapped.parameter_count() == direct.parameter_count()
     assert wrapped.parameter_count() < network("unet", 16, 1).parameter_count()
+    with pytest.raises(UserError, match="wrapped has a head of its own"):
+        network("wrapped", 16, 1, head=HeadDesign(dropout=0.1))

@@ -15,6 +15,7 @@ from support import (
     run_cli,
     run_tiny,
     split_data,
+    tiny_arguments,
 )
 
 import plantjax
@@ -75,6 +76,20 @@ def test_a_new_task_learns_predicts_and_reports(located, tmp_path, capsys):
     assert [float(row["x"]), float(row["y"])] == pytest.approx(
         list(map(float, truth["centre"].split())), abs=0.15
     )
+
+
+def test_the_audit_does_not_take_a_new_target_for_classes(located, tmp_path):
+    data = f"--config.data.path={located.parent / 'data'}"
+    run_cli("audit", "--config", LOCATE, data, "--out", tmp_path / "audit")
+    del TASKS["locate"]
+    counts = read_json(tmp_path / "audit/audit.json")["counts"]
+    assert counts == {"all": {"train": 160, "val": 20, "test": 20}}
+
+
+def test_a_headline_metric_without_a_range_is_refused(leaves, tmp_path, capsys, monkeypatch):
+    known = TASKS["classify"].metrics
+    monkeypatch.setitem(known, "accuracy", known["accuracy"]._replace(range=None))
+    assert "first metric, accuracy" in refusal(capsys, tiny_arguments(leaves, tmp_path / "run"))
 
 
 def test_a_point_is_projected_to_where_its_pixel_is_seen():

@@ -99,10 +99,10 @@ def test_the_counter_is_scored_on_nothing_that_its_segmenter_trained_on(counter,
 
 def test_it_trains_on_the_predicted_masks(rosettes, segmenter):
     trainer = make_trainer(rosettes, COUNTER | {"model.segmenter": segmenter}, segmenter=segmenter)
-    priors, run = np.asarray(trainer.val_feed.load(0)["priors"]), plantjax.load(segmenter)
+    input_masks, run = np.asarray(trainer.val_feed.load(0)["input_masks"]), plantjax.load(segmenter)
     answers = run._inference.outputs(run.split("val").sources)
     expected = [run.task.mask(answer.output, (48, 48)) for answer in answers]
-    np.testing.assert_array_equal(priors[: len(expected)], expected)
+    np.testing.assert_array_equal(input_masks[: len(expected)], expected)
     inputs = np.asarray(trainer.train_feed.load(0)["inputs"])
     assert set(np.unique(inputs[..., 3])) == {0, 1}
     greenness = inputs[..., 1] - inputs[..., 0]

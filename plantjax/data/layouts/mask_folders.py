@@ -35,9 +35,8 @@ def read(root: Path, request: Request) -> Index | None:
             matches = (
                 exact[_match_key(photo, images)] or loose[_match_key(photo, images, bare=True)]
             )
-            matches = (
-                matches or exact[normalise_name(files.relative(photo, images))]
-            )  # As in x.jpg.png.
+            # A mask may be named after the whole file name, as in x.jpg.png.
+            matches = matches or exact[normalise_name(files.relative(photo, images))]
             if len(matches) == 1:
                 index.samples.append(Sample(*(files.relative(p, root) for p in (photo, *matches))))
             else:

@@ -38,7 +38,7 @@ class MaskSet:
         return self.encoding, [self.summaries[photo.path].sha256 for photo in photos]
 
 
-def of(
+def scan(
     photos: Sequence[Photo],
     paths: Sequence[Path],
     known: MaskEncoding | None,

@@ -10,7 +10,7 @@ import numpy as np
 from plantjax.core.errors import UserError
 from plantjax.data.index import UNUSED, Index, Link, Sample
 from plantjax.data.splits import groups
-from plantjax.data.splits.connected_components import units
+from plantjax.data.splits.connected_components import linked_clusters
 
 NO_SIGNATURES = np.zeros((0, 32, 32), np.uint8)
 
@@ -35,7 +35,7 @@ class Ancestry:
     @classmethod
     def of_run(cls, samples: Sequence[Sample], signatures: np.ndarray) -> "Ancestry":
         links: set[Link] = set()
-        for cluster in units([sample.certain_links for sample in samples]):
+        for cluster in linked_clusters([sample.certain_links for sample in samples]):
             if any(samples[i].split in ("train", UNUSED) for i in cluster):
                 links.update(link for i in cluster for link in samples[i].links)
         selected = frozenset(sample.sha256 for sample in samples if sample.split == "val")
@@ -73,7 +73,7 @@ class Ancestry:
                     sample_links.update(sample.certain_links)
         return frozenset(
             samples[i].file
-            for cluster in units(links)
+            for cluster in linked_clusters(links)
             if any(links[i] & self.links or samples[i].file in copies for i in cluster)
             for i in cluster
         )

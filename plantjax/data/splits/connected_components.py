@@ -8,16 +8,16 @@ from scipy.sparse import coo_array, csgraph
 from plantjax.data.index import Link
 
 
-def numbered(links: Sequence[Collection[Link]]) -> np.ndarray:
+def linked_ids(links: Sequence[Collection[Link]]) -> np.ndarray:
     """Each photo's cluster id, int [N]. Photos that share a link are in the same cluster."""
     first_row: dict[Link, int] = {}
     pairs = [(i, first_row.setdefault(link, i)) for i, row in enumerate(links) for link in row]
     return components(np.array(pairs, int).reshape(-1, 2), len(links))
 
 
-def units(links: Sequence[Collection[Link]]) -> list[list[int]]:
+def linked_clusters(links: Sequence[Collection[Link]]) -> list[list[int]]:
     """The indices of the photos in each cluster, given each photo's links."""
-    return members(numbered(links))
+    return members(linked_ids(links))
 
 
 def components(pairs: np.ndarray, count: int) -> np.ndarray:

@@ -21,7 +21,7 @@ def hold_out(
     rows = [i for i, sample in enumerate(samples) if sample.split == "train"]
     clusters = [
         [rows[i] for i in cluster]
-        for cluster in connected_components.units([samples[i].links for i in rows])
+        for cluster in connected_components.linked_clusters([samples[i].links for i in rows])
     ]
     clusters.sort(key=lambda cluster: (-len(cluster), holdout.shuffle_key(seed, samples, cluster)))
     class_counts = [collections.Counter(samples[i].target for i in cluster) for cluster in clusters]

@@ -58,7 +58,7 @@ def _eligible_clusters(
     """
     pairs = zip(samples, splits, strict=True)
     links = [s.links if split == "train" else s.certain_links for s, split in pairs]
-    clusters = connected_components.units(links)
+    clusters = connected_components.linked_clusters(links)
     unseen = [rows for rows in clusters if all(samples[i].file not in trained for i in rows)]
     train_only = [rows for rows in unseen if all(splits[i] == "train" for i in rows)]
     train_parts = ([i for i in rows if splits[i] == "train"] for rows in unseen)

@@ -46,7 +46,7 @@ class _Candidate(NamedTuple):
     values: Sequence[str]  # Each photo's group, or "".
 
 
-def inferred(index: Index) -> Index:
+def infer(index: Index) -> Index:
     """Sets each sample's `source`, and its `group` if the data has none."""
     has_groups = any(sample.group for sample in index.samples)
     index = _with_variants(index if has_groups else _with_best_guess(index))

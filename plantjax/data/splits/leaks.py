@@ -45,7 +45,7 @@ def with_gaps(samples: Sequence[Sample], duplicates: NearDuplicates) -> list[Sam
     return [dataclasses.replace(s, split=GAP) if s.file in left_out else s for s in samples]
 
 
-def marked(samples: Sequence[Sample], duplicates: NearDuplicates) -> list[Sample]:
+def mark(samples: Sequence[Sample], duplicates: NearDuplicates) -> list[Sample]:
     """Sets `leak` on each photo that is related to one in an earlier split, naming the relation."""
     used = [sample for sample in samples if sample.split in _RANKS]
     ranks = {sample.file: _RANKS[sample.split] for sample in used}
@@ -57,7 +57,7 @@ def marked(samples: Sequence[Sample], duplicates: NearDuplicates) -> list[Sample
     # Each pass follows fewer kinds of link and overwrites the last, so the closest relation wins.
     for kind, ignored in (("group", ()), ("source", ("group",)), ("copy", ("group", "source"))):
         links = [[link for link in s.certain_links if link[0] not in ignored] for s in used]
-        for cluster in connected_components.units(links):
+        for cluster in connected_components.linked_clusters(links):
             files = [used[i].file for i in cluster]
             earliest = min(map(ranks.__getitem__, files))
             leaks |= {file: kind for file in files if ranks[file] > earliest}

@@ -17,7 +17,7 @@ _LEAK_CAUSES = {
 }
 
 
-def of(data: Dataset) -> list[str]:
+def collect(data: Dataset) -> list[str]:
     """What a user should know of the data and its split before believing a score."""
     notes = list(data.index.notes)
     if data.index.generated:

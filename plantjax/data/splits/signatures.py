@@ -6,7 +6,7 @@ from plantjax.data.splits import near_duplicates, similarity
 from plantjax.data.splits.connected_components import components
 
 
-def of(thumbnails: np.ndarray) -> np.ndarray:
+def from_thumbnails(thumbnails: np.ndarray) -> np.ndarray:
     """uint8 [N, 32, 32, 3] -> uint8 [N, 32, 32], in grey. Runs store these: keep the format."""
     return similarity.grey(thumbnails)
 

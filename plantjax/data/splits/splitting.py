@@ -83,4 +83,4 @@ def _split(data: Dataset, options: SplitOptions) -> Dataset:
             )
     both = zip(data.samples, assigned, strict=True)
     samples = [dataclasses.replace(sample, split=result.split) for sample, result in both]
-    return data.with_index(index).with_samples(leaks.marked(samples, data.near_duplicates))
+    return data.with_index(index).with_samples(leaks.mark(samples, data.near_duplicates))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from plantjax.core.errors import UserError, indented_list
-from plantjax.data.index import Index
+from plantjax.data.index import Index, Sample
 from plantjax.data.masks import mask_set
 from plantjax.data.request import Request
 from plantjax.data.targets import Format, Labelled, SplitCounts, Target
@@ -62,6 +62,9 @@ class CountTarget(Target):
 
     def read(self, labelled: Labelled) -> np.ndarray:
         return np.array([int(sample.target) for sample in labelled.samples], np.int32)
+
+    def category(self, sample: Sample) -> str:
+        return sample.target
 
     def split_counts(self, splits: Mapping[str, Labelled]) -> SplitCounts:
         photos = [collections.Counter(self.read(split).tolist()) for split in splits.values()]

@@ -56,6 +56,9 @@ class LabelTarget(Target):
     def strata(self, samples: Sequence[Sample]) -> list[str]:
         return [sample.target for sample in samples]
 
+    def category(self, sample: Sample) -> str:
+        return sample.target
+
     def split_counts(self, splits: Mapping[str, Labelled]) -> SplitCounts:
         counts = [collections.Counter(s.target for s in part.samples) for part in splits.values()]
         rows = {name: [count[name] for count in counts] for name in splits["train"].classes}

@@ -50,7 +50,7 @@ class MaskTarget(Target):
             return dataclasses.replace(found, orientation=request.mask_orientation)
 
         paths = [index.root / sample.target for sample in index.samples]
-        masks = mask_set.of(photos, paths, self.opened.encoding if self.opened else None, infer)
+        masks = mask_set.scan(photos, paths, self.opened.encoding if self.opened else None, infer)
         samples = [
             dataclasses.replace(sample, target_sha256=masks.summaries[photo.path].sha256)
             for sample, photo in zip(index.samples, photos, strict=True)

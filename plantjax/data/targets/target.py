@@ -116,6 +116,10 @@ class Target(ABC):
         """A transformed target on the model's view, or None if its text says enough."""
         return None
 
+    def category(self, sample: Sample) -> str:
+        """What the audit counts the photo under."""
+        return sample.subset or "all"
+
     def split_counts(self, splits: Mapping[str, Labelled]) -> SplitCounts:
         """What each split holds, for the report."""
         sizes = [len(split.samples) for split in splits.values()]

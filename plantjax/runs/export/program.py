@@ -37,20 +37,19 @@ class Program:
         return "flips" if has_flips and not self._one_view else "centre"
 
     def __call__(self, images: jax.Array) -> dict[str, jax.Array]:
-        masks, priors = {}, None
+        masks, input_masks = {}, None
         if self.segmenter:
             logits = self._outputs(self.segmenter, images, None)
             size = self.model.preprocessing.image_size
             masks = self.segmenter.task.export_outputs(_resized(logits, size))
-            priors = masks["mask"]
-        outputs = self._outputs(self.model, images, priors)
+            input_masks = masks["mask"]
+        outputs = self._outputs(self.model, images, input_masks)
         return self.model.task.export_outputs(outputs) | masks | {RAW: outputs}
 
     def metadata(self) -> dict[str, str]:
         model, preprocessing = self.model, self.preprocessing
-        classes = (
-            model.task.classes or (self.segmenter or model).task.classes
-        )  # A counter has none.
+        # A counter has no classes of its own.
+        classes = model.task.classes or (self.segmenter or model).task.classes
         return {
             "task": model.manifest.config.task,
             "classes": json.dumps(classes),
@@ -68,7 +67,7 @@ class Program:
         }
 
     def _outputs(
-        self, model: RestoredModel, images: jax.Array, priors: jax.Array | None
+        self, model: RestoredModel, images: jax.Array, input_masks: jax.Array | None
     ) -> jax.Array:
         kind, size = self.views(model), model.preprocessing.image_size
         if size != images.shape[1]:
@@ -82,8 +81,8 @@ class Program:
                 else pixels
             )
 
-        images, priors = jax.tree.map(stack_views, (images, priors))
-        return model.outputs(model.weights, images, priors, views=kind)[0]
+        images, input_masks = jax.tree.map(stack_views, (images, input_masks))
+        return model.outputs(model.weights, images, input_masks, views=kind)[0]
 
 
 def _resized(x: jax.Array, size: int) -> jax.Array:

@@ -27,7 +27,7 @@ def with_masks_saved(
 ) -> Iterator[Row]:
     """Saves each `mask` as a PNG file, and replaces it in the row by that file's path.
 
-    Two classes are save_mask as black and white, and more classes with a palette.
+    Two classes are saved as black and white, and more classes with a palette.
     """
 
     def save_mask(prediction: Row, file: Output) -> Row:

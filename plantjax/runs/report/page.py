@@ -61,7 +61,7 @@ def write(
         training=training,
         result=result,
         scores=list(results.headlines(result)),
-        notes=notes.of(data),
+        notes=notes.collect(data),
         curves=plots.curves(training.epochs, training.plotted_metrics, result["best_epoch"]),
         split=results.title(split, is_leaking=headline.leaks),
         remarks=list(results.remarks(result)),

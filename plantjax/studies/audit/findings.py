@@ -41,11 +41,9 @@ def read(config: Config) -> Dataset:
 
 def collect(data: Dataset) -> Findings:
     """Returns the contents of audit.json."""
-    samples, has_labels = data.samples, not data.index.has_masks
+    samples = data.samples
     splits = list(filter(data.samples_in, dict.fromkeys((*SPLITS, *(s.split for s in samples)))))
-    counts = collections.Counter(
-        (s.target if has_labels else s.subset or "all", s.split) for s in samples
-    )
+    counts = collections.Counter((data.target.category(s), s.split) for s in samples)
     names = naturally_sorted({name for name, _ in counts})
     has_classes = any(map(data.target.class_of, samples))
     background = probe.background(samples, data.thumbnails()) if has_classes else None
@@ -70,7 +68,7 @@ def collect(data: Dataset) -> Findings:
         ],
         "leaks": [{"file": s.file, "split": s.split, "cause": s.leak} for s in samples if s.leak],
         "background_probe": background,
-        "notes": notes.of(data),
+        "notes": notes.collect(data),
     }
 
 
@@ -82,7 +80,7 @@ def group_rows(samples: Sequence[Sample]) -> Iterator[tuple[str, str]]:
         dataclasses.replace(s, group=s.source) if s.inferred == leaf_map.NAME else s
         for s in samples
     ]
-    for component in connected_components.units([sample.links for sample in samples]):
+    for component in connected_components.linked_clusters([sample.links for sample in samples]):
         members = [samples[i] for i in component]
         # The fallback name is a content hash, because later runs match groups by name.
         names = (
@@ -119,20 +117,20 @@ def _duplicates(data: Dataset) -> Iterator[Findings]:
     samples = data.samples
     positions = {sample.file: i for i, sample in enumerate(samples)}
     pairs = [(positions[first], positions[second]) for first, second in data.near_duplicates.copies]
-    labels = connected_components.components(np.array(pairs, int).reshape(-1, 2), len(samples))
-    for component in connected_components.members(labels):
-        if len(members := [samples[i] for i in component]) > 1:
-            has_labels = not data.index.has_masks
+    edges = np.array(pairs, int).reshape(-1, 2)
+    for cluster in connected_components.clusters(edges, len(samples)):
+        if len(members := [samples[i] for i in cluster]) > 1:
+            labels = [] if data.index.has_masks else [sample.target for sample in members]
             yield {
                 "files": [sample.file for sample in members],
                 "splits": [sample.split for sample in members],
-                "labels": [sample.target for sample in members] if has_labels else [],
+                "labels": labels,
                 "identical": len({sample.sha256 for sample in members}) == 1,
                 "across_splits": len(
                     {_effective_split(sample) for sample in members} & set(ALL_SPLITS)
                 )
                 > 1,
-                "conflicting_labels": has_labels and len({sample.target for sample in members}) > 1,
+                "conflicting_labels": len(set(labels)) > 1,
             }
 
 
@@ -148,6 +146,6 @@ def _severity(duplicates: Findings) -> tuple[int, int]:
 def _groups_across_splits(samples: Sequence[Sample]) -> Iterator[Findings]:
     used = [sample for sample in samples if sample.group and sample.split in ALL_SPLITS]
     links = [[("group", sample.group.casefold())] for sample in used]
-    for component in connected_components.units(links):
+    for component in connected_components.linked_clusters(links):
         if len(splits := collections.Counter(used[i].split for i in component)) > 1:
             yield {"group": used[component[0]].group, "splits": dict(splits)}

@@ -44,7 +44,7 @@ def background(samples: Sequence[Sample], thumbnails: np.ndarray) -> dict[str, A
     }
     scores = intervals.scores(
         per_photo,
-        connected_components.numbered([samples[i].links for i in held_out]),
+        connected_components.linked_ids([samples[i].links for i in held_out]),
         lambda sums: {name: sums[name] / sums["images"].clip(1) for name in ("probe", "chance")},
     )
     accuracy = intervals.mean([scores["probe"]], intervals.RATE)
