@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -15,7 +15,7 @@ from plantjax.runs.trained_run import Location, Prediction, TrainedRun
 __all__ = ["Prediction", "TrainedRun", "default_config", "load", "load_config", "train"]
 
 # A config, a nested dict, a config file, or the name of a shipped config such as "demo".
-ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | Location
+type ConfigLike = ConfigDict | Mapping[str, Any] | Location
 
 
 def train(config: ConfigLike, workdir: Location) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +29,6 @@ IGNORED = 255  # The ignore index: mask pixels that count in neither loss nor me
 _CENTRE = (0.5, 0.5)
 _FIVE_CROPS = (_CENTRE, (0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0))
 
-Array = TypeVar("Array", np.ndarray, jax.Array)
-
 
 class View(NamedTuple):
     """One crop and flip of a photo, for test-time augmentation."""
@@ -39,7 +37,7 @@ class View(NamedTuple):
     mirrored: bool = False
     upside_down: bool = False
 
-    def flipped(self, pixels: Array, axis: int = 0) -> Array:
+    def flipped[Array: (np.ndarray, jax.Array)](self, pixels: Array, axis: int = 0) -> Array:
         """Applies or undoes the view's flips. Rows lie along `axis`, and columns along the next."""
         axes = tuple(axis + i for i, flip in enumerate((self.upside_down, self.mirrored)) if flip)
         return pixels.__array_namespace__().flip(pixels, axes) if axes else pixels
@@ -95,7 +93,9 @@ class Preprocessing:
         """Returns the factor by which a photo can be scaled in decoding and still fill a view."""
         return self.short_side / min(height, width) if self.scales else 1
 
-    def box(self, extent: Array, place: tuple[float, float] = _CENTRE) -> tuple[Array, Array]:
+    def box[Array: (np.ndarray, jax.Array)](
+        self, extent: Array, place: tuple[float, float] = _CENTRE
+    ) -> tuple[Array, Array]:
         """Returns a view's top-left and bottom-right (y, x), given the photo's height and width."""
         if not self.scales:
             margin = extent - self.image_size

@@ -1,7 +1,7 @@
 """Builds the lower layers' options from a `Config`, so that those layers need not import it."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 from jax.typing import DTypeLike
 
@@ -14,8 +14,6 @@ from plantjax.models.staged import LINEAR, HeadDesign
 from plantjax.tasks import TASKS
 from plantjax.tasks.losses import LossOptions
 from plantjax.tasks.task import Task
-
-T = TypeVar("T")
 
 
 def request(config: Config) -> Request:
@@ -51,7 +49,7 @@ def network(config: Config, task: Task, dtype: DTypeLike, kernels: Kernels) -> N
     )
 
 
-def _from_keys(cls: type[T], section: object, **extra: Any) -> T:
+def _from_keys[T](cls: type[T], section: object, **extra: Any) -> T:
     """Builds the dataclass `cls` from the keys of a config section that match its fields."""
     names = {field.name for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
     return cls(**{name: v for name, v in vars(section).items() if name in names}, **extra)

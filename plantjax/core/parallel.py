@@ -8,13 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import grain
 
 from plantjax.core.errors import UserError
 
-T = TypeVar("T")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MAX_PENDING = 8
 _THREAD_CHUNK, _PROCESS_CHUNK = 16, 128  # Calls per job; a job costs as much as a small call.
@@ -32,7 +31,7 @@ def prefetched(pipeline: grain.MapDataset, threads: int) -> Iterator[Iterator[An
         yield elements
 
 
-def thread_map(function: Callable[..., T], *iterables: Iterable[Any]) -> Iterator[T]:
+def thread_map[T](function: Callable[..., T], *iterables: Iterable[Any]) -> Iterator[T]:
     """Like `map`, but in threads and with few results pending. The caller's thread reads inputs."""
     pending = collections.deque[Future[T]]()
     with ThreadPoolExecutor(min(THREADS, _MAX_PENDING)) as pool:
@@ -44,7 +43,7 @@ def thread_map(function: Callable[..., T], *iterables: Iterable[Any]) -> Iterato
             yield pending.popleft().result()
 
 
-def map_chunks(
+def map_chunks[T](
     function: Callable[..., T], calls: Sequence[tuple[Any, ...]], allow_processes: bool
 ) -> Generator[list[T], None, None]:
     """Yields `function(*call)` for all `calls`, in order, a chunk at a time.

@@ -48,8 +48,8 @@ def solve(
                 best = loss, scale * kernel, scale * bias
     _, kernel, bias = best
     margin = np.median(np.diff(np.sort(val.features @ kernel + bias, axis=1)[:, -2:]))
-    scale = _MAX_MARGIN / max(margin, _MAX_MARGIN)
-    return (scale * kernel).astype(np.float32), (scale * bias).astype(np.float32)
+    damping = _MAX_MARGIN / max(margin, _MAX_MARGIN)
+    return (damping * kernel).astype(np.float32), (damping * bias).astype(np.float32)
 
 
 def _shrinkage_weights(between: np.ndarray, is_maximum: np.ndarray) -> list[np.ndarray]:

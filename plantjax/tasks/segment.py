@@ -116,7 +116,8 @@ class Segment(Task, Segmenter):
 
     def mask(self, output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Upsamples the logits, which keeps outlines smooth; a class at a time, to save memory."""
-        mask, best = np.zeros(size, np.uint8), np.float32(0)
+        mask = np.zeros(size, np.uint8)
+        best: np.ndarray | float = 0.0
         for number in range(1, len(self.classes)):
             margin = Image.fromarray(output[..., number] - output[..., 0])
             upsampled = np.asarray(margin.resize(size[::-1], Image.Resampling.BILINEAR))

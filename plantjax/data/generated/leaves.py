@@ -72,9 +72,9 @@ def draw_leaf(rng: np.random.Generator, condition: str) -> Image.Image:
 
     outline, steps = Image.new("L", blade.size), np.linspace(-1, 1, 40).tolist()
     ImageDraw.Draw(outline).polygon([point(side * t, side) for side in (1, -1) for t in steps], 255)
-    angle, shift = rng.uniform(0, 360), tuple(rng.integers(-10, 11, 2).tolist())
+    angle, (right, down) = rng.uniform(0, 360), rng.integers(-10, 11, 2).tolist()
     blade = blade.filter(ImageFilter.BoxBlur(1))
-    blade, outline = (layer.rotate(angle, translate=shift) for layer in (blade, outline))
+    blade, outline = (layer.rotate(angle, translate=(right, down)) for layer in (blade, outline))
 
     backdrop = rng.uniform(90, 170) + rng.uniform(-15, 15, 3) + rng.normal(0, 8, (6, 6, 1))
     background = Image.fromarray(backdrop.astype(np.uint8)).resize(

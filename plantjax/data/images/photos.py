@@ -6,7 +6,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,6 @@ from plantjax.core import console, parallel
 from plantjax.core.errors import UserError, indented_list
 from plantjax.data.images import bit_depth, decode
 
-T = TypeVar("T")
 _MAX_LISTED = 500
 _DEPTH_SAMPLE_SIZE, _DEPTH_PERCENTILE = 200, 95
 
@@ -85,7 +84,7 @@ def _infer_bit_depth(photos: Sequence[Photo]) -> int:
     return int(np.percentile(depths, _DEPTH_PERCENTILE, method="lower"))
 
 
-def for_each(
+def for_each[T](
     title: str,
     paths: Sequence[Path],
     work: Callable[..., T],
@@ -106,7 +105,7 @@ def for_each(
     return results
 
 
-def _attempt(work: Callable[..., T], *arguments: Any) -> T | decode.UnreadablePhoto:
+def _attempt[T](work: Callable[..., T], *arguments: Any) -> T | decode.UnreadablePhoto:
     try:
         return work(*arguments)
     except decode.UnreadablePhoto as error:

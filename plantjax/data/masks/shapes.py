@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from plantjax.augment.preprocessing import IGNORED
 from plantjax.data.masks.encoding import MaskEncoding
 from plantjax.data.masks.values import Mask, MaskSummary, format_value
 
-T = TypeVar("T")
 FEW_VALUES = 6  # Up to this many values, with the background, classes are likelier than leaves.
 _MASKS_SAMPLED, _VALUES_SAMPLED = 12, 32
 _NEIGHBOURS = np.ones((3, 3), bool)
@@ -70,7 +69,7 @@ def _foreground(encoding: MaskEncoding, summary: MaskSummary) -> list[int]:
     return [v for v in encoding.values_of(summary) if v and encoding.label(v) != IGNORED]
 
 
-def _sample(items: Sequence[T], min_size: int) -> Sequence[T]:
+def _sample[T](items: Sequence[T], min_size: int) -> Sequence[T]:
     """Evenly spaced items: all of them, or between `min_size` and twice as many."""
     return items[:: max(len(items) // min_size, 1)]
 

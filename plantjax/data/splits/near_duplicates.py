@@ -56,7 +56,8 @@ def find(index: Index, photos: Sequence[Photo]) -> tuple[list[Sample], NearDupli
     limits = _copy_limits(similarity, similar, np.minimum(class_sizes[classes] / 2, _MAX_COPIES))
     copies = _copies(compared, limits)
     # Photos that share a background are not merged, or a slow series would collapse into one.
-    copy_ids = components(copies[np.isinf(limits[copies[:, 0]])], len(samples))
+    has_own_background = np.isinf(limits)[copies[:, 0]]
+    copy_ids = components(copies[has_own_background], len(samples))
 
     names, all_series, neighbours = [""] * len(samples), [], [similar[:0]]
     for frames in _find_series(similarity, samples, similar, copy_ids, classes):
@@ -184,10 +185,13 @@ def _find_series(
 
     def scenes(links: np.ndarray) -> list[np.ndarray]:
         """Divides `links` [P, 2] by cluster, dropping clusters too small to be a series."""
-        links = links[is_grouped[links[:, 0]] == is_grouped[links[:, 1]]]
+        ends_grouped = is_grouped[links]
+        links = links[ends_grouped[:, 0] == ends_grouped[:, 1]]
         ids = components(links, len(samples))
-        links = links[np.bincount(ids)[ids[links[:, 0]]] >= series.MIN_FRAMES]
-        return [links[rows] for rows in members(ids[links[:, 0]])]
+        scene_ids = ids[links[:, 0]]
+        is_large = np.bincount(ids)[scene_ids] >= series.MIN_FRAMES
+        links, scene_ids = links[is_large], scene_ids[is_large]
+        return [links[rows] for rows in members(scene_ids)]
 
     is_remaining = np.ones(len(samples), bool)
     for links in scenes(np.vstack([similar, series.consecutive_pairs(similarity, ranks)])):

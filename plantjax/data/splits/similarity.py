@@ -1,14 +1,13 @@
 """Photo similarity that is invariant to size, encoding, brightness, flips and quarter turns."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
 from plantjax.core.parallel import THREADS, thread_map
 
-T = TypeVar("T")
 NUM_NEIGHBOURS = 8
 _CHUNK = 1024  # Photos or pairs at a time, which bounds memory.
 _LUMA = np.array([299, 587, 114], np.int32)  # In thousandths.
@@ -35,7 +34,7 @@ def grey(thumbnails: np.ndarray) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _in_chunks(function: Callable[[np.ndarray], T], rows: np.ndarray) -> list[T]:
+def _in_chunks[T](function: Callable[[np.ndarray], T], rows: np.ndarray) -> list[T]:
     """Maps `function` over chunks of `rows`, in threads if there are several."""
     chunks = np.split(rows, range(_CHUNK, len(rows), _CHUNK))
     return list((thread_map if len(chunks) > 1 else map)(function, chunks))
