@@ -182,6 +182,19 @@ def answers(settings: Settings) -> dict[str, Any]:
     return {"files": files, "epochs": epochs, "version": torch.__version__}
 
 
+def last_epoch(settings: Settings) -> dict[str, Any]:
+    """Validation accuracy every few steps of the last epoch, counted back from its end."""
+    learner = Learner(settings)
+    batches, val, accuracies = learner.batches("train"), list(loader(settings, "val")), []
+    for _ in range(settings["config"]["train"]["epochs"] - 1):
+        learner.epoch(batches)
+    for steps_left, batch in zip(itertools.count(len(batches) - 1, -1), batches):
+        learner.step(*learner.put(*batch))
+        if not steps_left % settings["steps_between_scores"]:
+            accuracies.append(learner.merit(val))
+    return {"accuracies": accuracies}
+
+
 def step(settings: Settings) -> dict[str, Any]:
     """The step alone, on a batch that is already on the device."""
     learner = Learner(settings)
@@ -256,4 +269,4 @@ def peak(settings: Settings) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    serve(train, answers, step, pipeline, workers, random_weights, peak)
+    serve(train, answers, last_epoch, step, pipeline, workers, random_weights, peak)
