@@ -31,7 +31,8 @@ def rgb(image: Image.Image, options: DecodeOptions) -> Image.Image:
     image = _in_mode(image, "RGB")
     if alpha and options.on_black and alpha.getextrema() != (255, 255):
         image = Image.composite(image, Image.new("RGB", image.size), alpha)
-    image.info = {}
+    # Pillow's WebP reader fails on each later use of an image that has lost its timestamp.
+    image.info = {key: value for key, value in image.info.items() if key == "timestamp"}
     return image
 
 
