@@ -24,7 +24,8 @@ def sum_on_grid(maps: Sequence[jax.Array], image_size: int, last: Grid | None) -
         distances = np.abs(first + spacing * np.arange(side)[None] - centres[:, None])
         weights = np.maximum(1 - distances / max(spacing, _MIN_RADIUS), 0)
         # Resampling keeps each map's total, since its cells are additive contributions.
-        weights *= side / count / weights.sum(axis=1, keepdims=True).clip(1e-6)
+        # Past the last cell the map fades: a plateau there would draw peaks towards the edge.
+        weights *= side / count / weights.sum(axis=1, keepdims=True).clip(1)
         total += jnp.einsum("iy,byx,jx->bij", weights, stage_map, weights)
     return total
 

@@ -42,3 +42,9 @@ def test_a_stages_cell_keeps_its_place_and_its_share(last, side, centre):
     assert cells.sum() == pytest.approx(1, abs=1e-5)
     for axis in (0, 1):
         assert cells.sum(axis) @ (8 * np.arange(16) + 4) == pytest.approx(centre, abs=0.01)
+
+
+def test_the_last_cell_peaks_at_its_centre_and_not_nearer_the_edge():
+    own = jnp.zeros((1, 4, 4)).at[0, 3, 3].set(1)  # Centred on pixel 96 of 128.
+    diagonal = np.diagonal(stage_maps.sum_on_grid([own], 128, Grid(0.5, 32))[0])
+    assert (np.diff(diagonal[12:]) < 0).all()
