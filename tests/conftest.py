@@ -12,6 +12,8 @@ pytest.register_assert_rewrite("support")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that tests start.
+# The tests' runs are nearly all compilation, and this cuts its time by a third or more.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -24,7 +24,7 @@ STEPS, BATCH = 20, 8
 # At the recipes' own rates, runs this small amplify rounding until nothing can be compared.
 CASES = {
     "plantvillage_alexnet": {"data.image_size": 95, "optim.learning_rate": 1e-4},
-    "plantvillage_resnet34": {"data.image_size": 32, "optim.learning_rate": 1e-3, "model.depth": 3},
+    "plantvillage_resnet34": {"data.image_size": 32, "optim.learning_rate": 2e-4, "model.depth": 3},
 }
 
 

@@ -55,7 +55,10 @@ def test_a_series_is_split_in_blocks_with_gaps(tmp_path, name, number, folds):
         write_series([tmp_path / name.format(c=camera, t=t) for t in range(80)], camera)
     data = read_data(tmp_path, {"data.folds": folds})
     assert closest_across(data, number) == 3
-    assert data.counts()["val"] == data.counts()["test"] == 16
+    # Each gets two blocks of 8. Where a val block meets a test block, the gap takes 2 val frames.
+    val, test = ([number(s.file) for s in data.samples_in(split)] for split in ("val", "test"))
+    meetings = sum(a[0] == b[0] and abs(a[1] - b[1]) == 3 for a in val for b in test)
+    assert (len(val), len(test)) == (16 - 2 * meetings, 16)
     assert not any(sample.leak for sample in data.samples)
     assert "160 photos are frames of 2 fixed-camera series" in notes.collect(data)[-1]
 

@@ -108,7 +108,7 @@ def test_weights_prepared_for_a_bulk_job_give_the_same_answers(resnet, rosettes,
         counts.append(len(found := prepared(*arguments, **options)))
         return found
 
-    monkeypatch.setattr(RestoredModel, "prepared", counting)
+    monkeypatch.setattr(RestoredModel, "winograd_filters", counting)
     run, images = plantjax.load(resnet), photos_at(rosettes, 32)
     few, many = ([row["confidence"] for row in run.predict(images * n)] for n in (1, 40))
     assert counts == [4]

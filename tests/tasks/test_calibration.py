@@ -34,7 +34,8 @@ def test_the_reliability_curves_equal_scikit_learns():
     curves = calibration.reliability(logits, targets, 2.0).curves
     for temperature, bins in zip((1, 2), curves.values(), strict=True):
         confidence = scipy.special.softmax(logits / temperature, axis=1).max(axis=1)
-        accuracy, mean = calibration_curve(logits.argmax(1) == targets, confidence, n_bins=10)
+        hits = logits.argmax(1) == targets
+        accuracy, mean = calibration_curve(hits, confidence, n_bins=10, strategy="uniform")
         np.testing.assert_allclose(bins[:, :2], np.column_stack([mean, accuracy]))
 
 
