@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import checks
 import profiling
 from bench import Bench, build
+from gpu_kernels import GPU_KERNELS
 from plantjax.core import hardware
 from plantjax.models import kernels
 from worker import Settings, rates, serve
@@ -72,18 +73,22 @@ def options(settings: Settings) -> dict[str, Any]:
         return dataclasses.replace(base, kernels=name)
 
     streamed = {"data.placement": "streamed", "data.augment_on": "device"}
-    candidates: dict[str, dict[str, Any]] = {
-        "default": {},
-        "XLA's convolution": {"platform": with_kernels(convolve=kernels.XLA_KERNELS.convolve)},
-        "XLA's max-pool": {"platform": with_kernels(max_pool=kernels.XLA_KERNELS.max_pool)},
-        "XLA alone": {"platform": dataclasses.replace(base, kernels="xla")},
-    }
+    candidates: dict[str, dict[str, Any]] = {"default": {}}
     if settings["on_gpu_path"]:
+        graphs = GPU_KERNELS.compiler_options
         candidates |= {
-            "XLA's compiler options": {"platform": with_kernels(compiler_options={})},
             "4 steps per dispatch": {"steps": 4},
+            "space-to-depth": {"platform": with_kernels(convolve=GPU_KERNELS.convolve)},
+            "max-pool with argmax": {"platform": with_kernels(max_pool=GPU_KERNELS.max_pool)},
+            "convolutions in CUDA graphs": {"platform": with_kernels(compiler_options=graphs)},
             "streamed": {"overrides": streamed},
             "host augmentation": {"overrides": streamed | {"data.augment_on": "host"}},
+        }
+    else:
+        candidates |= {
+            "XLA's convolution": {"platform": with_kernels(convolve=kernels.XLA_KERNELS.convolve)},
+            "XLA's max-pool": {"platform": with_kernels(max_pool=kernels.XLA_KERNELS.max_pool)},
+            "both of XLA's": {"platform": dataclasses.replace(base, kernels="xla")},
         }
     found = {}
     for name, candidate in candidates.items():

@@ -59,7 +59,7 @@ CPU = Platform(
 )
 GPU = Platform(
     precision="bfloat16",
-    kernels="gpu",
+    kernels="xla",
     augment_on="device",
     resident_bytes=8e9,
     feature_batch_size=64,

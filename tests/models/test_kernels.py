@@ -1,4 +1,4 @@
-"""The CPU's and the GPU's fast operations against XLA's own: values and gradients."""
+"""The CPU's fast operations, and the GPU's candidates, against XLA's own: values and gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from support import make_trainer
 
+from gpu_kernels import GPU_KERNELS
 from plantjax.core import hardware
 from plantjax.core.devices import Devices
-from plantjax.models.kernels import CPU_KERNELS, GPU_KERNELS, XLA_KERNELS
+from plantjax.models.kernels import CPU_KERNELS, XLA_KERNELS
 from plantjax.models.network import Network
 
 
@@ -176,9 +177,13 @@ def test_the_platform_chooses_and_the_default_is_stock(leaves):
     assert Network("small_cnn", outputs=2, image_size=16, dtype=jnp.float32).kernels is XLA_KERNELS
 
 
-def test_the_gpus_step_avoids_xlas_max_pool_gradient_which_is_not_reproducible(leaves):
-    settings = {"model.name": "alexnet", "data.image_size": 64}
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_deterministic_mode_avoids_xlas_max_pool_gradient(leaves, deterministic):
+    settings = {
+        "model.name": "alexnet",
+        "data.image_size": 64,
+        "train.deterministic": deterministic,
+    }
     traced = make_trainer(leaves, settings, hardware.GPU).trace_train()
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "stablehlo.convolution" in program
-    assert "select_and_scatter" not in program
+    assert ("select_and_scatter" in program) != deterministic

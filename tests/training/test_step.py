@@ -109,7 +109,6 @@ def test_the_step_lowers_for_cuda_with_bfloat16_convolutions(leaves, model):
 def test_only_gradients_and_statistics_move_between_devices(leaves, placement):
     trainer = make_trainer(leaves, FOUR | {"data.placement": placement}, hardware.GPU)
     weight_sizes = {leaf.size for leaf in jax.tree.leaves(trainer.template)}
-    weight_sizes.add(2 * 2 * 16 * 16)  # The first kernel's gradient, after space-to-depth.
     for traced in (trainer.trace_train(), trainer.trace_validate()):
         program = traced.lower().compile().as_text()
         assert not re.search("all-gather|all-to-all|collective-permute|reduce-scatter", program)

@@ -1,4 +1,4 @@
-"""The operations behind `layers`: XLA's own, or equivalent ones that run faster."""
+"""The operations behind `layers`: XLA's own, or equivalent ones that run faster on a CPU."""
 
 import contextlib
 import contextvars
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
-from plantjax.models.kernels import convolution, depthwise, gpu, pooled, pooling, stock, winograd
+from plantjax.models.kernels import convolution, depthwise, pooled, pooling, stock, winograd
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,22 +27,11 @@ CPU_KERNELS = Kernels(
     depthwise.convolve,
     pooling.max_pool,
     pooled.convolve,
-    # In jax 0.10 this pass drops barriers before fusion, which makes the kernels ten times slower.
+    # This pass drops barriers before fusion, which makes the kernels ten times slower.
     {"xla_disable_hlo_passes": "cse_barrier_expander"},
 )
-GPU_KERNELS = Kernels(
-    gpu.convolve,
-    stock.depthwise,
-    gpu.max_pool,
-    None,
-    {
-        # By default each convolution is launched alone, which splits a step into many CUDA graphs.
-        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
-        "xla_gpu_graph_min_graph_size": 1,
-    },
-)
 
-KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS, "gpu": GPU_KERNELS}  # By `Platform.kernels`.
+KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS}  # Keyed by `Platform.kernels`.
 
 _in_use = contextvars.ContextVar("kernels", default=XLA_KERNELS)
 in_use = _in_use.get
@@ -65,6 +54,6 @@ def with_filter_hook(hook: winograd.FilterHook) -> Kernels:
 
 
 def deterministic(kernels: Kernels) -> Kernels:
-    """Returns kernels that are reproducible on a GPU."""
+    """Returns kernels that are reproducible on a GPU, unlike XLA's max-pool gradient."""
     options = {**kernels.compiler_options, "xla_gpu_deterministic_ops": True}
-    return dataclasses.replace(kernels, compiler_options=options)
+    return dataclasses.replace(kernels, max_pool=pooling.max_pool, compiler_options=options)

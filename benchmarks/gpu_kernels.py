@@ -1,4 +1,7 @@
-"""The two operations that XLA's own forms make slow on a GPU. Images are [B, H, W, C]."""
+"""Candidates to replace XLA's own operations on a GPU, not yet timed on one.
+
+Images are [B, H, W, C].
+"""
 
 import functools
 import itertools
@@ -7,7 +10,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from plantjax.models.kernels import pooling, stock
+from plantjax.models.kernels import Kernels, pooling, stock
 from plantjax.models.kernels.windows import barrier, pad_to, shift, taps
 
 _CHANNEL_MULTIPLE = 8  # cuDNN's fast kernels read 16 bytes of channels at a time.
@@ -36,7 +39,7 @@ def _fold(x: jax.Array, stride: int) -> jax.Array:
 def max_pool(x: jax.Array, window: int, stride: int, pad: int) -> jax.Array:
     """Saves a byte for each argmax, and gathers the gradient in one kernel.
 
-    XLA saves four int32 indices and scatters with atomics, which is slow and not reproducible.
+    XLA saves four int32 indices and scatters with atomics.
     """
     if window > _MAX_WINDOW:
         return pooling.max_pool(x, window, stride, pad)
@@ -81,3 +84,15 @@ def _backward(
 
 
 _pool.defvjp(_forward, _backward)
+
+GPU_KERNELS = Kernels(
+    convolve,
+    stock.depthwise,
+    max_pool,
+    None,
+    {
+        # By default each convolution is launched alone, which splits a step into many CUDA graphs.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
+        "xla_gpu_graph_min_graph_size": 1,
+    },
+)
