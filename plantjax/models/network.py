@@ -145,6 +145,8 @@ class Network:
             return jnp.sum(features * gradient.mean(axis=(1, 2), keepdims=True), axis=3)
         # The gradients of std and max pooling vary by cell, so they are not averaged here.
         maps = [jnp.sum(x * grad, axis=3) for x, grad in zip(features, gradient, strict=True)]
+        # Each map is then 0 on its background, which is what it fades to at the edges.
+        maps = [own - jnp.median(own, axis=(1, 2), keepdims=True) for own in maps]
         cells = stage_maps.sum_on_grid(maps, self._input_shape[1], self._last_grid)
         return cells - jnp.median(cells, axis=(1, 2), keepdims=True)
 

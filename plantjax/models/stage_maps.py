@@ -23,7 +23,7 @@ def sum_on_grid(maps: Sequence[jax.Array], image_size: int, last: Grid | None) -
         first, spacing = _grid(side, image_size, last)
         distances = np.abs(first + spacing * np.arange(side)[None] - centres[:, None])
         weights = np.maximum(1 - distances / max(spacing, _MIN_RADIUS), 0)
-        # Resampling keeps each map's total, since its cells are additive contributions.
+        # An inner cell keeps its total, since cells are additive contributions.
         # Past the last cell the map fades: a plateau there would draw peaks towards the edge.
         weights *= side / count / weights.sum(axis=1, keepdims=True).clip(1)
         total += jnp.einsum("iy,byx,jx->bij", weights, stage_map, weights)
