@@ -21,6 +21,15 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, raises if permission is denied, so that the message names the cause."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def cached(name: str, fill: Callable[[Path], object]) -> Path:
     """Returns the cache's folder `name`, which `fill` builds atomically on first use."""
     entry = cache_folder() / name

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from plantjax.core import storage
 from plantjax.core.errors import UserError
 from plantjax.data import generated
 from plantjax.data.images import files
@@ -119,7 +120,7 @@ def _locate(request: Request) -> Path:
             "No data is given. Add --config.data.path=DIR, or --config.data.folders=DIR1,DIR2."
         )
     location = Path(os.path.abspath(os.path.expanduser(path)))
-    if not location.exists():
+    if not storage.exists(location):
         raise UserError(f"{key}={path} does not exist. Point it at your photos.")
     return location
 

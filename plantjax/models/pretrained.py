@@ -7,6 +7,7 @@ from pathlib import Path
 import safetensors.numpy
 
 from plantjax.augment.preprocessing import NORMALISATIONS, Normalisation
+from plantjax.core import storage
 from plantjax.core.errors import UserError, first_line
 from plantjax.models import MODELS
 from plantjax.models.timm_conversion import Arrays, TimmWeights
@@ -52,11 +53,11 @@ def read(source: str, model: str) -> tuple[Arrays, Normalisation]:
 
 def _locate(source: str) -> Path:
     path = Path(source).expanduser()
-    if path.is_dir() and not (path / _WEIGHTS_FILE).exists():
+    if path.is_dir() and not storage.exists(path / _WEIGHTS_FILE):
         raise UserError(
             f"model.pretrained={source} is neither a run folder nor has {_WEIGHTS_FILE}."
         )
-    if path.exists():
+    if storage.exists(path):
         return path / _WEIGHTS_FILE if path.is_dir() else path
     # A mistyped path, such as runs/frist, is not sent to the hub.
     is_local = path.parent.is_dir() and path.parent.name != "timm"

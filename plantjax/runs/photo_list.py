@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from plantjax.core import storage
 from plantjax.core.errors import UserError
 from plantjax.data import sources
 from plantjax.data.images import decode, files
@@ -54,7 +55,7 @@ def select(photos: Photos, file_column: str = "", *, has_masks: bool = False) ->
     given = list(map(_as_source, _as_iterable(photos)))
     places = [source for source in given if isinstance(source, Path)]
     for path in places:
-        if not path.exists():
+        if not storage.exists(path):
             raise UserError(f"There is no file or folder {path}.")
         if len(given) > 1 and tables.is_table(path, file_column):
             raise UserError(f"Give the table {path} alone, without other photos.")

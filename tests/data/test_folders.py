@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 
@@ -8,9 +9,11 @@ from support import (
     needs_real_photos,
     read_csv,
     read_data,
+    refusal,
     run_cli,
     run_tiny,
     targets_by_split,
+    tiny_arguments,
     write_photos,
 )
 
@@ -215,3 +218,15 @@ def test_splits_inside_the_classes_are_kept_beside_a_split_folder(tmp_path):
     names = [f"{c}/{split}/{i}.jpg" for c in "ab" for split in ("train", "test") for i in range(5)]
     data = read_data(write_photos(tmp_path, [*names, "val/a/0.jpg", "val/b/0.jpg"]))
     assert {sample.file for sample in data.samples_in("test")} == {n for n in names if "test" in n}
+
+
+def test_data_that_may_not_be_entered_is_not_called_missing(tmp_path, capsys, monkeypatch):
+    locked, stat = tmp_path / "locked", os.stat
+
+    def denied(path, **options):  # Permissions would not stop a test that runs as root.
+        if str(path).startswith(str(locked)):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return stat(path, **options)
+
+    monkeypatch.setattr(os, "stat", denied)
+    assert "Permission denied" in refusal(capsys, tiny_arguments(locked, tmp_path / "run"))
