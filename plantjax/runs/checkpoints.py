@@ -174,6 +174,7 @@ def _silence_orbax() -> Iterator[None]:
     def is_not_from_orbax(record: logging.LogRecord) -> bool:
         return "orbax" not in record.pathname
 
+    _ignore_abandoned_io()
     logging.getLogger("absl").addFilter(is_not_from_orbax)
     try:
         yield
@@ -182,8 +183,8 @@ def _silence_orbax() -> Iterator[None]:
 
 
 @functools.cache
-def _ignore_abandoned_reads() -> None:
-    """Hides the tracebacks of pending reads after a failed read closes Orbax's event loop."""
+def _ignore_abandoned_io() -> None:
+    """Hides the tracebacks of reads and writes that outlive a failed one's event loop."""
     original_hook = sys.unraisablehook
 
     def filtered_hook(unraisable: Any) -> None:
@@ -217,7 +218,6 @@ def _restore(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             raise ValueError("its checksum does not match")
         return arrays, record
     except Exception as error:  # Orbax and TensorStore have no error type in common.
-        _ignore_abandoned_reads()
         raise UserError(
             f"The checkpoint {path} is missing or damaged; restore it from a copy. An unfinished "
             f"run starts anew if you delete {path.parent}. "

@@ -53,7 +53,10 @@ def test_a_signal_saves_that_very_step(
     assert_same_run(tmp_path, finished, 0)
 
 
-def test_a_second_ctrl_c_does_not_wait():
+def test_a_second_ctrl_c_does_not_wait(request):
+    # A job in a shell's background starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     asked = []
 
     def twice():
