@@ -27,7 +27,7 @@ CPU_KERNELS = Kernels(
     depthwise.convolve,
     pooling.max_pool,
     pooled.convolve,
-    # This pass drops barriers before fusion, which makes the kernels ten times slower.
+    # In jax 0.10 this pass drops barriers before fusion, which makes the kernels ten times slower.
     {"xla_disable_hlo_passes": "cse_barrier_expander"},
 )
 
