@@ -15,10 +15,9 @@ from typing import Any
 
 import jax
 
-import peer_call
 from bench import build
-from main_job import CONFIG
-from plantjax.config import files, values
+from main_job import CONFIG, run_peer
+from plantjax.config import files
 from plantjax.tasks import metrics
 
 _STEPS_BETWEEN_SCORES = 8
@@ -38,12 +37,9 @@ def ours(overrides: dict[str, Any]) -> list[float]:
 
 
 def peer(overrides: dict[str, Any], python: str) -> list[float]:
-    config = values.resolve(files.load_config(str(CONFIG)), overrides)
-    classes = len(list(Path(config.data.path, "train").iterdir()))
-    settings = {"classes": classes, "steps_between_scores": _STEPS_BETWEEN_SCORES}
+    settings = {"steps_between_scores": _STEPS_BETWEEN_SCORES}
     with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
-        result = peer_call.call(python, "peer.py", "last_epoch", config, log, **settings)
+        result = run_peer("last_epoch", overrides, Path(scratch, "log"), python, **settings)
     return result["accuracies"]
 
 

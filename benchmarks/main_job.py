@@ -52,11 +52,11 @@ def read_ours(workdir: Path) -> Run:
     }
 
 
-def run_peer(overrides: dict[str, Any], log: Path, python: str) -> Run:
+def run_peer(job: str, overrides: dict[str, Any], log: Path, python: str, **settings: Any) -> Run:
     config = values.resolve(files.load_config(str(CONFIG)), overrides)
     classes = len(list(Path(config.data.path, "train").iterdir()))
-    answers = peer_call.call(python, "peer.py", "answers", config, log, classes=classes)
-    return answers | {"precision": config.train.precision}
+    result = peer_call.call(python, "peer.py", job, config, log, classes=classes, **settings)
+    return result | {"precision": config.train.precision}
 
 
 def _row(losses: list[float], val: list[float], best: int, test: float, as_given: float) -> Row:
@@ -167,7 +167,7 @@ def main() -> None:
                 saved,
                 run_ours(overrides, log)
                 if side == "ours"
-                else run_peer(overrides | precision, log, args.peer_python),
+                else run_peer("answers", overrides | precision, log, args.peer_python),
             )
     paths = ([args.out / f"{side}-{seed}.json" for seed in args.seeds] for side in SIDES)
     ours, peer = ([json.loads(p.read_text()) for p in own if p.exists()] for own in paths)
