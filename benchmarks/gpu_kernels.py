@@ -88,6 +88,7 @@ _pool.defvjp(_forward, _backward)
 GPU_KERNELS = Kernels(
     convolve,
     stock.depthwise,
+    stock.multiply,
     max_pool,
     None,
     {

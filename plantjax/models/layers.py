@@ -65,13 +65,22 @@ class Depthwise(nnx.Module):
         return kernels.in_use().depthwise(x.astype(self.dtype), self.kernel[...].astype(self.dtype))
 
 
-def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, rngs=rngs)
+class Dense(nnx.Linear):
+    """A fully connected layer with PyTorch's initial kernel: [B, inputs] -> [B, outputs]."""
+
+    bias: nnx.Param[jax.Array]
+
+    def __init__(self, inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        super().__init__(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
+        x = kernels.in_use().multiply(x.astype(self.dtype), self.kernel[...].astype(self.dtype))
+        return x + self.bias[None].astype(self.dtype)
 
 
 def head(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear:
     """Returns a linear output layer, which computes in float32 even under mixed precision."""
-    return dense(inputs, outputs, dtype=jnp.float32, rngs=rngs)
+    return nnx.Linear(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=jnp.float32, rngs=rngs)
 
 
 class BatchNorm(nnx.BatchNorm):

@@ -74,6 +74,13 @@ def test_convolutions_equal_xlas(size, channels, kernel, stride, pad, form, devi
     assert_equal_to_stock(convolve, devices, 3e-5, *arguments)
 
 
+@pytest.mark.parametrize("devices", [1, 4])
+def test_a_dense_layers_product_in_blocks_equals_xlas(devices):
+    arguments = normal(32, 4096), normal(4096, 4096)
+    assert "barrier" in str(jax.make_jaxpr(CPU_KERNELS.multiply)(*arguments))
+    assert_equal_to_stock(lambda kernels, *both: kernels.multiply(*both), devices, 3e-5, *arguments)
+
+
 @pytest.mark.parametrize(
     ("size", "channels", "kernel", "stride", "pad", "devices", "folded_channels"),
     [

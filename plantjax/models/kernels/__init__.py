@@ -8,23 +8,25 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
-from plantjax.models.kernels import convolution, depthwise, pooled, pooling, stock, winograd
+from plantjax.models.kernels import convolution, dense, depthwise, pooled, pooling, stock, winograd
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kernels:
     convolve: Callable[[jax.Array, jax.Array, int, int], jax.Array]
     depthwise: Callable[[jax.Array, jax.Array], jax.Array]
+    multiply: Callable[[jax.Array, jax.Array], jax.Array]
     max_pool: Callable[[jax.Array, int, int, int], jax.Array]
     # A fused convolution and non-overlapping max-pool, or None to run them separately.
     convolve_and_pool: Callable[[jax.Array, jax.Array, int, int, int], jax.Array] | None
     compiler_options: Mapping[str, str | bool | int]  # Needed by any jit that uses these kernels.
 
 
-XLA_KERNELS = Kernels(stock.convolve, stock.depthwise, stock.max_pool, None, {})
+XLA_KERNELS = Kernels(stock.convolve, stock.depthwise, stock.multiply, stock.max_pool, None, {})
 CPU_KERNELS = Kernels(
     convolution.convolve,
     depthwise.convolve,
+    dense.multiply,
     pooling.max_pool,
     pooled.convolve,
     # In jax 0.10 this pass drops barriers before fusion, which makes the kernels ten times slower.

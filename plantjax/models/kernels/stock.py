@@ -20,5 +20,10 @@ def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
     )
 
 
+def multiply(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """[B, C], [C, K] -> [B, K]."""
+    return x @ kernel
+
+
 def max_pool(x: jax.Array, window: int, stride: int, pad: int) -> jax.Array:
     return nnx.max_pool(x, (window,) * 2, (stride,) * 2, [(pad, pad)] * 2)
