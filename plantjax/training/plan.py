@@ -69,7 +69,7 @@ def make(
     initial: InitialWeights,
     stored: Manifest | None = None,
 ) -> Plan:
-    """A resumed run keeps its `stored` task and sizes, even if this device would choose others."""
+    """A resumed run keeps its `stored` task, sizes and precision, whatever this device prefers."""
     sizes = stored.chosen if stored else auto_size.choose(config, dataset, platform)
     config = values.replaced(config, sizes)
     if config.data.image_size < _MIN_SIDE:
@@ -79,7 +79,8 @@ def make(
     _check_metrics(config, task)
     _check_solvable(config, task)
 
-    precision = platform.precision if config.train.precision == "auto" else config.train.precision
+    precision = stored.devices["precision"] if stored else config.train.precision
+    precision = platform.precision if precision == "auto" else precision
     kernels = KERNELS[platform.kernels]
     kernels = deterministic(kernels) if config.train.deterministic else kernels
     network = build.network(config, task, jnp.dtype(precision), kernels)

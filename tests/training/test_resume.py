@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import shutil
 import time
@@ -18,6 +19,7 @@ from support import (
 )
 
 from plantjax import cli
+from plantjax.core import hardware
 from plantjax.runs import scoring
 from plantjax.runs.folder import RunFolder
 from plantjax.tasks import metrics
@@ -64,6 +66,15 @@ def test_a_resume_within_an_epoch_is_exact_from_a_copy_of_the_data(
 def test_a_resume_may_use_other_devices_and_another_data_path(leaves, finished, stopped):
     run_tiny(leaves, stopped, {"train.devices": 4, "data.placement": "resident"})
     assert_same_run(stopped, finished, 1e-4)
+
+
+def test_a_resume_keeps_its_precision_on_hardware_that_prefers_another(
+    leaves, finished, stopped, monkeypatch
+):
+    other = dataclasses.replace(hardware.start(), precision="bfloat16")
+    monkeypatch.setattr(hardware, "start", lambda: other)
+    assert run_tiny(leaves, stopped)["devices"]["precision"] == "float32"
+    assert_same_run(stopped, finished, 0)
 
 
 def test_a_resume_uses_the_stored_split(leaves, stopped):
