@@ -1,5 +1,6 @@
 """Every test runs on four simulated devices, with a cache of its own and only loopback."""
 
+import gc
 import os
 import socket
 
@@ -17,6 +18,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection walks them all.
 
 
 @pytest.fixture(scope="session", autouse=True)
