@@ -67,8 +67,8 @@ class AlexNet(Staged):
             self.stages.append(Stage(channels, spec, dtype, rngs))
             channels, side = spec.filters, spec.output_side(side)
         self.dropout = nnx.Dropout(0.5, rngs=rngs)
-        self.dense1 = layers.Dense(side * side * channels, 4096, dtype=dtype, rngs=rngs)
-        self.dense2 = layers.Dense(4096, 4096, dtype=dtype, rngs=rngs)
+        self.dense1 = layers.dense(side * side * channels, 4096, dtype=dtype, rngs=rngs)
+        self.dense2 = layers.dense(4096, 4096, dtype=dtype, rngs=rngs)
         self.head = layers.head(4096, outputs, rngs=rngs)
 
     def top(self, features: jax.Array) -> jax.Array:

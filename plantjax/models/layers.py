@@ -65,22 +65,19 @@ class Depthwise(nnx.Module):
         return kernels.in_use().depthwise(x.astype(self.dtype), self.kernel[...].astype(self.dtype))
 
 
-class Dense(nnx.Linear):
-    """A fully connected layer with PyTorch's initial kernel: [B, inputs] -> [B, outputs]."""
+def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
+    return nnx.Linear(
+        inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, dot_general=_multiply, rngs=rngs
+    )
 
-    bias: nnx.Param[jax.Array]
 
-    def __init__(self, inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        super().__init__(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, rngs=rngs)
-
-    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
-        x = kernels.in_use().multiply(x.astype(self.dtype), self.kernel[...].astype(self.dtype))
-        return x + self.bias[None].astype(self.dtype)
+def _multiply(x: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
+    return kernels.in_use().multiply(x, kernel)
 
 
 def head(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear:
     """Returns a linear output layer, which computes in float32 even under mixed precision."""
-    return nnx.Linear(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=jnp.float32, rngs=rngs)
+    return dense(inputs, outputs, dtype=jnp.float32, rngs=rngs)
 
 
 class BatchNorm(nnx.BatchNorm):

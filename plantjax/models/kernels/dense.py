@@ -13,8 +13,8 @@ _MIN_WEIGHTS = 4096 * 4096
 
 
 def multiply(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """[B, C], [C, K] -> [B, K]."""
-    is_slow = len(x) in _BATCH_SIZES and kernel.size >= _MIN_WEIGHTS
+    """[..., C], [C, K] -> [..., K]."""
+    is_slow = x.ndim == 2 and len(x) in _BATCH_SIZES and kernel.size >= _MIN_WEIGHTS
     # In lower precision, each block's sum would be rounded.
     if not is_slow or len(kernel) % _BLOCK or x.dtype != jnp.float32:
         return stock.multiply(x, kernel)
