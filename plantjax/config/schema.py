@@ -283,9 +283,10 @@ class Train:
     )
     precision: str = key(
         "auto",
-        "The number format that layers compute in; `bfloat16` is mixed precision. `auto` is "
-        "`bfloat16` on a GPU that supports it, and otherwise `float32`.",
-        choices=("auto", "float32", "bfloat16"),
+        "The number format that layers compute in. Both 16-bit formats are mixed precision, and "
+        "`float16` scales the loss. `auto` is `bfloat16` on a GPU that supports it, `float16` on a "
+        "T4 or V100, and otherwise `float32`.",
+        choices=("auto", "float32", "bfloat16", "float16"),
     )
     mask_loss: str = key(
         "both",

@@ -21,6 +21,7 @@ _MALLOC_SETTINGS = {
     -4: 0,  # M_MMAP_MAX: large blocks come from the heap.
 }
 _HUGE_PAGE_HEAP_BYTES = 2**33
+_INFERENCE_BYTES_PER_PIXEL = 400  # An estimate for a classifier's activations in float32.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Platform:
     augment_on: str
     resident_bytes: float  # How much of each device's memory the photos may take.
     feature_batch_size: int  # For a backbone at 224 px. On a CPU, small enough for its cache.
+    # The most that one device takes at once in scoring and prediction.
+    inference_views: int  # A multiple of every number of test-time views.
+    inference_pixels: int
     steps_in_flight: int  # How far the host may run ahead of the device.
     # Budgets from which `auto_size` fills in the config keys that are left automatic.
     pixels_per_run: float  # Pixels that pass through the backbone, at an effort of 1.
@@ -49,6 +53,8 @@ CPU = Platform(
     augment_on="host",
     resident_bytes=0,
     feature_batch_size=12,
+    inference_views=40,
+    inference_pixels=20 * 224**2,
     steps_in_flight=1,
     pixels_per_run=6e7,
     pixels_per_batch=1e6,
@@ -63,6 +69,8 @@ GPU = Platform(
     augment_on="device",
     resident_bytes=8e9,
     feature_batch_size=64,
+    inference_views=320,
+    inference_pixels=320 * 224**2,
     steps_in_flight=8,
     pixels_per_run=2e9,
     pixels_per_batch=4e6,
@@ -87,14 +95,16 @@ def start() -> Platform:
         nvidia.check_no_unused_gpu()
         return CPU
     capability = str(getattr(device, "compute_capability", ""))
-    lacks_bfloat16 = capability[:1].isdigit() and float(capability) < 8
-    if lacks_bfloat16:
+    precision = GPU.precision
+    if capability[:1].isdigit():  # NVIDIA's. AMD's is a name.
         nvidia.check_cudnn_version(device.device_kind, float(capability))
-    memory = (device.memory_stats() or {}).get("bytes_limit")
+        precision = nvidia.fastest_precision(float(capability))
+    memory = (device.memory_stats() or {}).get("bytes_limit") or 2 * GPU.resident_bytes
     return dataclasses.replace(
         GPU,
-        precision="float32" if lacks_bfloat16 else "bfloat16",
-        resident_bytes=memory / 2 if memory else GPU.resident_bytes,
+        precision=precision,
+        resident_bytes=memory / 2,
+        inference_pixels=min(int(memory / 4 / _INFERENCE_BYTES_PER_PIXEL), GPU.inference_pixels),
     )
 
 

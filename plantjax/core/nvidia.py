@@ -12,6 +12,7 @@ from plantjax.core.errors import UserError
 
 USE_THE_CPU = "To run on the CPU instead, add --cpu or set JAX_PLATFORMS=cpu."
 _NO_GPU_STATUSES = (6, 9, 12)  # From nvidia-smi: no device, driver or library, as on a login node.
+_VOLTA, _AMPERE = 7.0, 8.0
 _TURING = 7.5  # CUDA 13 and cuDNN 9.11 dropped the GPUs before this compute capability.
 _CUDNN_BEFORE_TURING = '"nvidia-cudnn-cu12==9.10.2.21"'
 
@@ -50,6 +51,13 @@ def check_no_unused_gpu(jax_error: str = "") -> None:
         f"{problem} Install its CUDA build:\n"
         f'  pip install "jax[cuda{cuda}]=={jax.__version__}"{cudnn}\n{USE_THE_CPU}'
     )
+
+
+def fastest_precision(capability: float) -> str:
+    """Tensor cores have computed in float16 since Volta, and in bfloat16 since Ampere."""
+    if capability >= _AMPERE:
+        return "bfloat16"
+    return "float16" if capability >= _VOLTA else "float32"
 
 
 def check_cudnn_version(name: str, capability: float) -> None:

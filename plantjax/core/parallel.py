@@ -24,9 +24,12 @@ _PARENT_POLL_SECONDS = 0.2
 
 
 @contextlib.contextmanager
-def prefetched(pipeline: grain.MapDataset, threads: int) -> Iterator[Iterator[Any]]:
-    """Yields the pipeline's elements in order, prefetched by threads, which start quickly."""
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
+def prefetched(pipeline: grain.MapDataset, threads: int, ahead: int = 1) -> Iterator[Iterator[Any]]:
+    """Yields the pipeline's elements in order, prefetched by threads, which start quickly.
+
+    They hold an element each, and `ahead` more.
+    """
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + ahead)
     with contextlib.closing(iter(pipeline.to_iter_dataset(options))) as elements:
         yield elements
 

@@ -14,9 +14,10 @@ import numpy as np
 from plantjax.augment.preprocessing import VIEWS
 from plantjax.core import console, parallel
 from plantjax.core.devices import Devices
+from plantjax.core.hardware import Platform
 from plantjax.data.images import decode
 from plantjax.data.images.decode import UnreadablePhoto
-from plantjax.models.kernels import Kernels
+from plantjax.models import kernels
 from plantjax.models.staged import Features
 from plantjax.runs.explain.activation_maps import ActivationMap
 from plantjax.runs.folder import RunFolder
@@ -24,8 +25,6 @@ from plantjax.runs.manifest import Manifest
 from plantjax.runs.restored_model import RestoredModel
 from plantjax.tasks.capabilities import Explainable, Segmenter
 
-_MAX_VIEWS_PER_DEVICE = 40  # A multiple of every number of test-time views.
-_MAX_PIXELS_PER_DEVICE = 20 * 224**2
 _MIN_BATCHES_TO_PRECOMPUTE = 16  # With fewer, the extra compilation costs more than it saves.
 _DENSE_COST = 8  # A model with per-pixel outputs has about this many times the activations.
 
@@ -44,12 +43,10 @@ class ModelOutput(NamedTuple):
 ModelOutputs = Iterator[ModelOutput | UnreadablePhoto]
 
 
-class _DecodedBatch(NamedTuple):
-    """The rows of a batch that this process has decoded."""
-
-    images: np.ndarray  # uint8 [B, V, S, S, 3]. Padding and unreadable photos are black.
-    sizes: dict[int, Size]  # Keyed by position in the global batch.
-    errors: dict[int, UnreadablePhoto]  # Keyed like `sizes`.
+class _Decoded(NamedTuple):
+    views: np.ndarray  # uint8 [V, S, S, 3]. Padding and unreadable photos are black.
+    size: Size = (0, 0)
+    error: UnreadablePhoto | None = None
 
 
 class Inference:
@@ -57,24 +54,28 @@ class Inference:
         self,
         folder: RunFolder,
         devices: Devices,
-        kernels: Kernels,
+        platform: Platform,
         manifest: Manifest | None = None,
         epoch: int = 0,
     ) -> None:
         """Pass `manifest` and the best `epoch` for a run that has not yet written its result."""
         manifest = manifest or folder.read_manifest()
-        self.model = model = RestoredModel(folder, manifest, kernels, epoch)
+        self._platform = platform
+        operations = kernels.named(
+            platform.kernels, deterministic=manifest.config.train.deterministic
+        )
+        self.model = model = RestoredModel(folder, manifest, operations, epoch)
         self.task, self._preprocessing, self._devices = model.task, model.preprocessing, devices
         self.has_maps = model.network.has_separate_head and isinstance(self.task, Explainable)
         size = self._preprocessing.image_size
         self.is_dense = math.prod(self.task.output_shape(size)) >= size**2
         self.segmenter = (
-            Inference(folder.segmenter(), devices, kernels) if manifest.segmenter else None
+            Inference(folder.segmenter(), devices, platform) if manifest.segmenter else None
         )
         # Scoring at the end of training pads every batch, so that val and test compile only once.
         self._pads_batches = bool(epoch)
         model.weights = self._weights = devices.replicate(model.weights)  # Frees the host's copy.
-        jit = functools.partial(devices.jit, options=kernels.compiler_options)
+        jit = functools.partial(devices.jit, options=operations.compiler_options)
         self._forward = {v: jit(functools.partial(model.outputs, views=v)) for v in VIEWS}
         self._precompute = {
             v: jit(functools.partial(model.winograd_filters, views=v)) for v in VIEWS
@@ -93,21 +94,17 @@ class Inference:
         views = "centre" if split == "val" else self.model.manifest.config.data.test_views
         batch_size = self._batch_size(len(photos), len(VIEWS[views]))
         starts = range(0, len(photos), batch_size)
-        pipeline = (
-            grain.MapDataset.source(starts)
-            .map(lambda start: photos[start : start + batch_size])
-            .map(lambda batch: self._decode(batch, batch_size, views))
-        )
         should_precompute = (
             len(starts) >= _MIN_BATCHES_TO_PRECOMPUTE and self.model.can_precompute_filters
         )
         filters: list[jax.Array] | None = None if should_precompute else []
         with (
-            parallel.prefetched(pipeline, parallel.THREADS) as batches,
+            self._decoded(photos, batch_size, views) as batches,
             console.progress(split, len(photos)) as bar,
             contextlib.closing(self._segmenter_outputs(photos)) as segmenter_outputs,
         ):
-            for start, (images, sizes, errors) in zip(starts, batches, strict=True):
+            for start, decoded in zip(starts, batches, strict=True):
+                images = np.stack([photo.views for photo in decoded.values()])
                 segmented = list(itertools.islice(segmenter_outputs, batch_size))
                 batch = self._shard(images, self._input_masks(segmented, images, views))
                 if filters is None:
@@ -116,8 +113,8 @@ class Inference:
                 merged = np.array(merged)
                 maps = self._activation_maps(merged, features, views) if with_maps else {}
                 for i, output in enumerate(merged[: len(photos) - start]):
-                    size = sizes.get(i, (0, 0))
-                    yield errors.get(i) or ModelOutput(output, size, maps.get(i), segmented[i])
+                    _, size, error = decoded.get(i, (None, (0, 0), None))
+                    yield error or ModelOutput(output, size, maps.get(i), segmented[i])
                     bar.advance()
 
     def mask(self, output: np.ndarray, size: Size) -> np.ndarray:
@@ -127,27 +124,39 @@ class Inference:
 
     def _batch_size(self, num_photos: int, num_views: int) -> int:
         pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.is_dense else 1)
-        capacity = max(min(_MAX_VIEWS_PER_DEVICE, _MAX_PIXELS_PER_DEVICE // pixels) // num_views, 1)
+        views = min(self._platform.inference_views, self._platform.inference_pixels // pixels)
+        capacity = max(views // num_views, 1)
         # Rounding up to a power of two limits the number of batch shapes to compile.
         needed = 2 ** math.ceil(math.log2(math.ceil(num_photos / self._devices.count)))
         return self._devices.count * (capacity if self._pads_batches else min(capacity, needed))
 
-    def _decode(
+    @contextlib.contextmanager
+    def _decoded(
         self, photos: Sequence[decode.Source], batch_size: int, views: str
-    ) -> _DecodedBatch:
-        rows, preprocessing = self._devices.local_rows(batch_size), self._preprocessing
-        side = preprocessing.image_size
-        images = np.zeros((rows.stop - rows.start, len(VIEWS[views]), side, side, 3), np.uint8)
-        sizes, errors = {}, {}
-        for row, i in enumerate(range(rows.start, min(rows.stop, len(photos)))):
-            try:
-                photo, sizes[i] = decode.read_with_size(
-                    photos[i], preprocessing.scale, preprocessing.reading
-                )
-                images[row] = preprocessing.views(photo, views)
-            except UnreadablePhoto as error:
-                errors[i] = error
-        return _DecodedBatch(images, sizes, errors)
+    ) -> Iterator[Iterator[dict[int, _Decoded]]]:
+        """Yields this process's rows of each batch, keyed by position in the batch.
+
+        Threads take single photos, so that even one large batch is decoded on every core.
+        """
+        rows = range(batch_size)[self._devices.local_rows(batch_size)]
+        positions = [start + row for start in range(0, len(photos), batch_size) for row in rows]
+        pipeline = grain.MapDataset.source(positions).map(lambda i: self._decode(photos, i, views))
+        with parallel.prefetched(pipeline, parallel.THREADS, ahead=2 * len(rows)) as decoded:
+            batches = itertools.batched(decoded, len(rows))
+            yield (dict(zip(rows, batch, strict=True)) for batch in batches)
+
+    def _decode(self, photos: Sequence[decode.Source], position: int, views: str) -> _Decoded:
+        preprocessing, side = self._preprocessing, self._preprocessing.image_size
+        blank = _Decoded(np.zeros((len(VIEWS[views]), side, side, 3), np.uint8))
+        if position >= len(photos):
+            return blank
+        try:
+            photo, size = decode.read_with_size(
+                photos[position], preprocessing.scale, preprocessing.reading
+            )
+            return _Decoded(preprocessing.views(photo, views), size)
+        except UnreadablePhoto as error:
+            return blank._replace(error=error)
 
     def _segmenter_outputs(
         self, photos: Sequence[decode.Source]

@@ -35,9 +35,7 @@ class _Tiles(Sequence[Any]):
     def __len__(self) -> int:
         return len(self._spans)
 
-    def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return _Tiles(self._photo, self._spans[index])
+    def __getitem__(self, index: Any) -> Any:
         rows, columns = self._spans[index]
         return self._photo.crop((columns.start, rows.start, columns.stop, rows.stop))
 

@@ -13,7 +13,6 @@ from plantjax.core.devices import Devices
 from plantjax.core.errors import UserError
 from plantjax.data.images import decode
 from plantjax.data.targets import Format
-from plantjax.models.kernels import KERNELS
 from plantjax.runs import evaluation_data, photo_list, scoring, tiles
 from plantjax.runs.evaluation_data import Location
 from plantjax.runs.explain import pictures
@@ -62,8 +61,8 @@ Fields = dict[str, Any]  # Part of a `Prediction`.
 class TrainedRun:
     def __init__(self, path: Location) -> None:
         self.folder = RunFolder(path)
-        kernels = KERNELS[hardware.start().kernels]
-        self._inference = Inference(self.folder, Devices.first_local(), kernels)
+        platform = hardware.start()
+        self._inference = Inference(self.folder, Devices.first_local(), platform)
         self._manifest, self.task = self._inference.model.manifest, self._inference.task
         self.config, self.result = self._manifest.config, self.folder.read_outcome()
         self.has_maps, self.reading = self._inference.has_maps, self._manifest.preprocessing.reading

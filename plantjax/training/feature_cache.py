@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Sequence
 
+import grain
 import jax
 import numpy as np
 
-from plantjax.core import console
+from plantjax.core import console, parallel
 from plantjax.data.dataset import Dataset
 from plantjax.data.images import cache
 from plantjax.data.images.photos import Photo
@@ -32,7 +33,8 @@ class FeatureCache:
             if not name.startswith(initial_weights.HEAD)
         }
         # On one device of each process, so that processes need not wait for each other.
-        self._arrays = jax.device_put(arrays, jax.local_devices()[0])
+        self._device = jax.local_devices()[0]
+        self._arrays = jax.device_put(arrays, self._device)
         images = jax.ShapeDtypeStruct((self._batch_size, size, size, 3), np.uint8)
         self._program = jax.jit(
             backbone, compiler_options=dict(network.kernels.compiler_options)
@@ -56,11 +58,19 @@ class FeatureCache:
         def fill(features: np.ndarray) -> None:
             images = cache.centre_views(photos, self._preprocessing)["images"]
             order = InOrder(len(photos), self._batch_size)
-            with console.progress("features", len(photos)) as bar:
-                for step in range(order.steps):
-                    batch = self._compiled(self._arrays, images[order(step)["rows"]])
+            pipeline = grain.MapDataset.range(order.steps).map(
+                # If inputs were pending, XLA's CPU backend would have to map new buffers.
+                lambda step: jax.device_put(
+                    images[order(step)["rows"]], self._device
+                ).block_until_ready()
+            )
+            with (
+                parallel.prefetched(pipeline, threads=1) as batches,
+                console.progress("features", len(photos)) as bar,
+            ):
+                for step, batch in enumerate(batches):
                     rows = features[step * len(batch) : (step + 1) * len(batch)]
-                    rows[:] = np.asarray(batch)[: len(rows)]
+                    rows[:] = np.asarray(self._compiled(self._arrays, batch))[: len(rows)]
                     bar.advance(len(rows))
 
         row, settings = self._program.out_info, (self._cache_key, self._preprocessing)

@@ -25,9 +25,9 @@ from plantjax.training.plan import Plan
 def finish(
     plan: Plan, manifest: Manifest, data: Dataset, folder: RunFolder, history: History
 ) -> None:
-    (best_epoch,), kernels = history.best_epochs(1), plan.network.kernels
+    (best_epoch,) = history.best_epochs(1)
     with history.stopwatch.timing("score"):
-        inference = Inference(folder, plan.devices, kernels, manifest, best_epoch)
+        inference = Inference(folder, plan.devices, plan.platform, manifest, best_epoch)
         scores = {
             name: scoring.score(inference, data, samples, name)
             for name in data.split_names
@@ -42,7 +42,7 @@ def finish(
     rows = [row for split in scores.values() for row in split.rows()]
     csv_files.write_records(folder.predictions, list(rows[0]), rows)
     if jax.process_count() > 1:  # The others have left, so the report's maps are drawn here alone.
-        inference = Inference(folder, Devices.first_local(), kernels, manifest, best_epoch)
+        inference = Inference(folder, Devices.first_local(), plan.platform, manifest, best_epoch)
     memory = jax.local_devices()[0].memory_stats() or {}
     result = {
         "val": {},

@@ -1,6 +1,7 @@
 """A run's training and validation arrays, each with a row per photo."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -62,12 +63,7 @@ class InputArrays:
         """Training photos as the model sees them, each with any target or input mask drawn."""
         plan, samples = self._plan, self._data.array_samples("train")
         rows = plan.train_rows[np.linspace(0, len(plan.train_rows) - 1, _EXAMPLES, dtype=int)]
-        batch = feed.gather(self.pixels("train"), {"rows": rows, "positions": np.arange(len(rows))})
-        batch = jax.jit(
-            functools.partial(step.model_inputs, plan.augmenter, plan.target),
-            compiler_options=dict(plan.network.kernels.compiler_options),
-        )(batch, 0, 0)
-        preprocessing, batch, examples = plan.augmenter.preprocessing, jax.device_get(batch), []
+        preprocessing, batch, examples = plan.augmenter.preprocessing, self._augmented(rows), []
         for row, inputs, target in zip(rows, batch["inputs"], batch["targets"], strict=True):
             rgb = inputs[..., :3] * np.array(preprocessing.std) + np.array(preprocessing.mean)
             view = Image.fromarray((255 * rgb.clip(0, 1)).round().astype(np.uint8))
@@ -76,6 +72,25 @@ class InputArrays:
                 drawn = drawing.overlay(view, inputs[..., 3].astype(np.uint8))
             examples.append((samples[row], [view, drawn] if drawn else [view]))
         return examples
+
+    def _augmented(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The `inputs` and `targets` of these training rows."""
+        plan, arrays = self._plan, self.pixels("train")
+        if augment := plan.host_augmentation:  # Compiled already, for batches of this size.
+            size = plan.config.train.batch_size // plan.devices.processes
+        else:
+            program = jax.jit(
+                functools.partial(step.model_inputs, plan.augmenter, plan.target),
+                compiler_options=dict(plan.network.kernels.compiler_options),
+            )
+            augment, size = lambda i, batch: program(batch, 0, i), len(rows)
+        chunks = np.resize(rows, (math.ceil(len(rows) / size), size))
+        positions = np.arange(size, dtype=np.int32)
+        batches = [
+            augment(i, feed.gather(arrays, {"rows": chunk, "positions": positions}))
+            for i, chunk in enumerate(chunks)
+        ]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *batches)
 
     def _input_masks(
         self, photos: Sequence[Photo], shape: tuple[int, ...], sizes: Sequence[tuple[int, int]]
@@ -96,4 +111,4 @@ class InputArrays:
     def _segmenter(self) -> Inference:
         plan = self._plan
         assert plan.initial.segmenter
-        return Inference(plan.initial.segmenter, Devices.first_local(), plan.network.kernels)
+        return Inference(plan.initial.segmenter, Devices.first_local(), plan.platform)

@@ -138,11 +138,13 @@ class _Loop:
         is_finite = math.isfinite(train["loss"] + val["loss"])
         if not is_finite or float(self._last_loss) > _EXPLODED:
             self._writer.save_best()
+            is_float16 = trainer.plan.precision == "float16"
             raise Diverged(
                 f"The loss {'exploded' if is_finite else 'stopped being finite'} in epoch {epoch}. "
                 "Start a new run with "
                 f"optim.learning_rate below {self._config.optim.learning_rate}, or with "
                 "optim.warmup_epochs, in another --workdir."
+                + " Or set train.precision=float32: float16 can overflow." * is_float16
                 + (" This one predicts with its best epoch so far." if history.epochs else "")
             )
         self._state = self._state._replace(sums=trainer.zero_sums())

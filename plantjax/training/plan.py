@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -20,14 +20,15 @@ from plantjax.core.hardware import Platform
 from plantjax.data.dataset import Dataset
 from plantjax.data.images.cache import Canvas
 from plantjax.data.targets import Target
-from plantjax.models.kernels import KERNELS, deterministic
+from plantjax.models import kernels
 from plantjax.models.network import Network
 from plantjax.runs.manifest import Manifest
 from plantjax.tasks import TASKS, metrics
 from plantjax.tasks.capabilities import SolvesHead
 from plantjax.tasks.losses import Loss
 from plantjax.tasks.task import Task
-from plantjax.training import auto_size, unused_keys
+from plantjax.training import auto_size, step, unused_keys
+from plantjax.training.feed import Batch
 from plantjax.training.initial_weights import Arrays, InitialWeights
 
 _MIN_SIDE = 8
@@ -61,6 +62,13 @@ class Plan:
         """Whether it takes gradient steps, and does not only solve for a head."""
         return unused_keys.takes_steps(self.config, self.epochs)
 
+    @functools.cached_property
+    def host_augmentation(self) -> Callable[[int, Batch], Batch] | None:
+        """Augments a step's batch, unless the device does. Its users share one compilation."""
+        if not (self.takes_steps and self.augmenter.is_enabled and self.augment_on == "host"):
+            return None
+        return step.host_augmentation(self.augmenter, self.target, self.config.seed)
+
 
 def make(
     config: Config,
@@ -81,9 +89,8 @@ def make(
 
     precision = stored.devices["precision"] if stored else config.train.precision
     precision = platform.precision if precision == "auto" else precision
-    kernels = KERNELS[platform.kernels]
-    kernels = deterministic(kernels) if config.train.deterministic else kernels
-    network = build.network(config, task, jnp.dtype(precision), kernels)
+    operations = kernels.named(platform.kernels, deterministic=config.train.deterministic)
+    network = build.network(config, task, jnp.dtype(precision), operations)
     pretrained, weights_note = initial.for_network(network, task.classes)
 
     data, fit = config.data, _fit(config, target)

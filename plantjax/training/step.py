@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax.training.dynamic_scale import DynamicScale
 
 from plantjax.augment import Augmenter
 from plantjax.augment.preprocessing import append_mask_channel
@@ -33,6 +34,7 @@ class State(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
     sums: Sums  # Over the epoch so far.
+    loss_scale: DynamicScale | None  # Only in float16, where small gradients would round to 0.
 
 
 class Hyperparameters(NamedTuple):
@@ -101,6 +103,7 @@ class Steps:
     optimizer: Callable[[jax.Array, jax.Array], optax.GradientTransformation]
     schedule: Schedule
     devices: Devices
+    scales_loss: bool
 
     def init(
         self, hyperparameters: Hyperparameters, pretrained: Mapping[str, jax.Array], example: Batch
@@ -109,8 +112,11 @@ class Steps:
         weights = self.network.init(_key(hyperparameters.seed, _INIT, 0)).replaced(pretrained)
         optimizer = self.optimizer(hyperparameters.learning_rate, hyperparameters.weight_decay)
         sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, example))
+        moments = optimizer.init(self.network.trainable_params(weights))
+        # Its Python scalars would be weakly typed, unlike those that a checkpoint restores.
+        scale = jax.tree.map(np.asarray, DynamicScale())
         step = jnp.zeros((), jnp.int32)
-        return State(step, weights, optimizer.init(self.network.trainable_params(weights)), sums)
+        return State(step, weights, moments, sums, scale if self.scales_loss else None)
 
     def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         """What the model is trained on at `step`."""
@@ -132,15 +138,22 @@ class Steps:
             return self.loss(outputs, batch["targets"]).mean(), (weights, sums)
 
         params = self.network.trainable_params(state.weights)  # Frozen layers get no gradient.
-        (loss, (weights, sums)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
+        if scale := state.loss_scale:
+            scale, is_finite, found, gradients = scale.value_and_grad(loss_of, has_aux=True)(params)
+        else:
+            found, gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
+        loss, (weights, sums) = found
         rate = hyperparameters.learning_rate * self.schedule(state.step)
         updates, optimizer = self.optimizer(rate, hyperparameters.weight_decay).update(
             gradients, state.optimizer, params
         )
         weights = weights.replaced(optax.apply_updates(params, updates))
-        return State(
-            state.step + 1, weights, optimizer, jax.tree.map(jnp.add, state.sums, sums)
-        ), loss
+        if scale:  # A step whose gradients overflow only lowers the scale.
+            weights, optimizer = optax.tree.where(
+                is_finite, (weights, optimizer), (state.weights, state.optimizer)
+            )
+        sums = jax.tree.map(jnp.add, state.sums, sums)
+        return State(state.step + 1, weights, optimizer, sums, scale), loss
 
     def validate(self, sums: Sums, weights: Weights, resident: Batch, batch: Batch) -> Sums:
         return jax.tree.map(jnp.add, sums, self._score(weights, self._gather(resident, batch)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from plantjax.data.images import cache
 from plantjax.tasks.metrics import Sums
-from plantjax.training import optim, step
+from plantjax.training import optim
 from plantjax.training.batch_order import InOrder, Shuffled
 from plantjax.training.feed import Feed
 from plantjax.training.plan import Plan
@@ -20,15 +20,13 @@ class Trainer:
     def __init__(self, plan: Plan, arrays: dict[str, cache.Arrays]) -> None:
         config, devices, settings = plan.config, plan.devices, plan.config.optim
         self.plan = plan
-        on_host = plan.augmenter.is_enabled and plan.augment_on == "host"
-        augment = on_host and step.host_augmentation(plan.augmenter, plan.target, config.seed)
         self.train_feed = Feed(
             arrays["train"],
             Shuffled(len(plan.train_rows), config.train.batch_size, config.seed),
             devices,
             resident=plan.resident,
             subset=plan.train_rows,
-            on_host=augment or None,
+            on_host=plan.host_augmentation,
         )
         self.val_feed = Feed(
             arrays["val"],
@@ -58,6 +56,7 @@ class Trainer:
                 first_step=self.train_feed.order.steps * config.train.solve_head,
             ),
             devices,
+            scales_loss=plan.precision == "float16",
         )
         self.hyperparameters = devices.replicate(
             Hyperparameters(

@@ -7,6 +7,8 @@ from sklearn import metrics
 from support import read_csv, read_json, refusal, run_cli, run_tiny, write_photos
 
 import plantjax
+from plantjax.core import hardware
+from plantjax.core.devices import Devices
 
 
 def scored(workdir, split="test"):
@@ -133,3 +135,19 @@ def test_mistakes_name_their_cause(finished, tmp_path, capsys):
     damaged = shutil.copytree(finished, tmp_path / "damaged")
     shutil.rmtree(damaged / "checkpoints")
     assert "missing or damaged" in refusal(capsys, ["evaluate", damaged])
+
+
+def test_a_platforms_larger_batches_give_the_same_predictions(leaves, finished, monkeypatch):
+    photos, rows, shard = sorted(leaves.glob("*/*"))[:20], [], Devices.shard
+
+    def watched(devices, batch):
+        rows.append(len(batch[0]))
+        return shard(devices, batch)
+
+    monkeypatch.setattr(Devices, "shard", watched)
+    on_cpu = plantjax.load(finished).predict(photos)
+    monkeypatch.setattr(hardware, "start", lambda: hardware.GPU)
+    on_gpu = plantjax.load(finished).predict(photos)
+    assert rows == [40] * 5 + [320]  # Ten views of each photo.
+    for small, large in zip(on_cpu, on_gpu, strict=True):
+        assert large["probabilities"] == pytest.approx(small["probabilities"], abs=1e-5)

@@ -125,18 +125,47 @@ def test_an_unwritable_compilation_cache_is_passed_over(tmp_path):
     assert b"cache" not in done.stderr
 
 
+def offer_to_jax(monkeypatch, capability, memory=None):
+    gpu = types.SimpleNamespace(
+        platform="gpu",
+        device_kind="a card",
+        compute_capability=capability,
+        memory_stats=lambda: {"bytes_limit": memory},
+    )
+    monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision"),
+    [
+        ("6.1", "float32"),
+        ("7.0", "float16"),
+        ("7.5", "float16"),
+        ("8.0", "bfloat16"),
+        ("12.0", "bfloat16"),
+        ("gfx90a", "bfloat16"),
+    ],
+)
+def test_a_gpu_gets_the_precision_of_its_tensor_cores(monkeypatch, capability, precision):
+    offer_to_jax(monkeypatch, capability)
+    assert hardware.start().precision == precision
+
+
+@pytest.mark.parametrize(("gigabytes", "views"), [(3, 37), (12, 149), (60, 320)])
+def test_inference_batches_follow_the_gpus_memory(monkeypatch, gigabytes, views):
+    offer_to_jax(monkeypatch, "8.0", gigabytes * 10**9)
+    assert hardware.start().inference_pixels // 224**2 == views
+
+
 @pytest.mark.parametrize(
     ("capability", "cudnn", "works"),
     [("7.0", "9.11.0.98", False), ("7.0", "9.10.2.21", True), ("7.5", "9.29.0.40", True)],
 )
 def test_a_gpu_before_turing_needs_an_older_cudnn(monkeypatch, install, capability, cudnn, works):
-    gpu = types.SimpleNamespace(
-        platform="gpu", device_kind="a card", compute_capability=capability, memory_stats=dict
-    )
-    monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
+    offer_to_jax(monkeypatch, capability)
     install("nvidia-cudnn-cu12", cudnn)
     if works:
-        assert hardware.start().precision == "float32"
+        assert hardware.start().kernels == "xla"
     else:
         with pytest.raises(UserError, match=r'pip install "nvidia-cudnn-cu12==9\.10\.2\.21"'):
             hardware.start()

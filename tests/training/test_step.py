@@ -11,6 +11,7 @@ import pytest
 from support import make_trainer, read_epochs, read_json, run_tiny
 
 from plantjax import cli
+from plantjax.augment import Augmenter
 from plantjax.core import hardware
 from plantjax.core.devices import Devices
 from plantjax.training.feed import gather
@@ -72,6 +73,18 @@ def test_the_step_compiles_once_and_resident_pixels_never_cross_again(
     one_image = 32 * 32 * 3
     assert len([size for size in sent if size >= one_image]) == 2  # The train and val arrays.
     assert len(sent) > 21
+
+
+def test_the_reports_examples_reuse_the_hosts_augmentation(leaves, tmp_path, monkeypatch):
+    traces, augment = [], Augmenter.__call__
+
+    def counted(*args):
+        traces.append(args)
+        return augment(*args)
+
+    monkeypatch.setattr(Augmenter, "__call__", counted)
+    run_tiny(leaves, tmp_path)
+    assert len(traces) == 1
 
 
 def test_a_resident_step_needs_no_transfer_but_its_rows(leaves):

@@ -55,7 +55,10 @@ def with_filter_hook(hook: winograd.FilterHook) -> Kernels:
     return dataclasses.replace(CPU_KERNELS, convolve=convolve)
 
 
-def deterministic(kernels: Kernels) -> Kernels:
-    """Returns kernels that are reproducible on a GPU, unlike XLA's max-pool gradient."""
+def named(name: str, *, deterministic: bool) -> Kernels:
+    """`deterministic` kernels are reproducible on a GPU, unlike XLA's max-pool gradient."""
+    kernels = KERNELS[name]
+    if not deterministic:
+        return kernels
     options = {**kernels.compiler_options, "xla_gpu_deterministic_ops": True}
     return dataclasses.replace(kernels, max_pool=pooling.max_pool, compiler_options=options)
