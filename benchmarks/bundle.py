@@ -12,7 +12,13 @@ from pathlib import Path
 
 import subsets
 
-# What an image with JAX, Flax, Optax, Orbax and PyTorch still lacks to train.
+# What the other machine must have, besides PyTorch.
+INSTALLED = (
+    *("chex", "flax", "jax", "optax", "orbax-checkpoint", "numpy", "scikit-learn", "scipy"),
+    *("filelock", "huggingface-hub", "jinja2", "joblib", "matplotlib", "pillow", "safetensors"),
+    "tqdm",
+)
+# What it then still lacks to train.
 WHEELS = (
     "grain",
     "array-record",

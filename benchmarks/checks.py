@@ -22,9 +22,13 @@ from worker import Settings
 def precisions_agree(settings: Settings) -> dict[str, Any]:
     """One step from the same weights: the loss, and the direction of the gradient."""
     losses, gradients = [], []
-    for precision, products in (("bfloat16", None), ("float32", "highest")):
+    mixed = settings["config"]["train"]["precision"]
+    for precision, products in ((mixed, None), ("float32", "highest")):
         with jax.default_matmul_precision(products):
             bench = Bench(build(settings, {"train.precision": precision}), augmented=True)
+            if scale := bench.state.loss_scale:  # At its first value, the step may be skipped.
+                lower = scale.replace(scale=scale.scale / 64)
+                bench.state = bench.state._replace(loss_scale=lower)
             losses.append(float(bench.call()))
         # After one step, the momentum is the gradient.
         gradients.append(
@@ -40,7 +44,8 @@ def learns_and_resumes(settings: Settings) -> dict[str, Any]:
     """The case's model at 64 px, left alone, and stopped at its first checkpoint."""
     config = plantjax.load_config("demo")
     config.data.path, config.data.placement = settings["config"]["data"]["path"], "resident"
-    config.train.precision, config.train.deterministic, config.train.devices = "bfloat16", True, 1
+    config.train.precision = settings["config"]["train"]["precision"]
+    config.train.deterministic, config.train.devices = True, 1
     config.model.name = settings["config"]["model"]["name"]
     config.train.epochs, config.optim.learning_rate = 3, 0.01
     save = checkpoints.Writer.save

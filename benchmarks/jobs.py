@@ -13,7 +13,7 @@ from typing import Any
 import launching
 import process
 import subsets
-from cases import PLANTVILLAGE_IMAGES, SIDES, Case, Mode
+from cases import SIDES, Case, Mode
 from plantjax.augment.preprocessing import NORMALISATIONS
 from plantjax.config import files, values
 from plantjax.core import hardware
@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 Result = dict[str, Any]
 _FEW = 2048  # Photos for jobs that do not depend on how many there are.
 _SHARED_SET = 3734
+_HEADLINE_CASES = 2  # AlexNet and ResNet-34.
 
 # plantjax tunes glibc's allocator for itself, so the peer gets the same.
 PEER_MALLOC = (
@@ -43,25 +44,22 @@ class Jobs:
     def in_order(self) -> dict[str, Callable[[], Result]]:
         """By name, the most wanted first, in case time runs out."""
         cases, job = self.mode.cases, functools.partial
-        first = next(iter(cases.values()))
+        first, headline = next(iter(cases.values())), list(cases)[:_HEADLINE_CASES]
         jobs: dict[str, Callable[[], Result]] = {}
         if self.mode.on_gpu_path:
             jobs["checks/correctness"] = job(self._call, "ours", "correctness", first)
-        jobs |= {f"peak/{side}": job(self._call, side, "peak", first) for side in SIDES}
+        # This chooses the peer's decoder, so it precedes the peer's commands.
         jobs["pipeline/peer"] = job(self._call, "peer", "pipeline", first, one_core=True)
+        jobs |= self._comparisons(headline)
+        jobs |= {f"peak/{side}": job(self._call, side, "peak", first) for side in SIDES}
         jobs["pipeline/ours"] = job(self._call, "ours", "pipeline", first, one_core=True)
+        if self.mode.on_gpu_path:
+            jobs["checks/last row"] = job(
+                self._call, "ours", "last_row", first, images=first.images
+            )
         for name, case in cases.items():
-            is_augmented = any(files.load_config(case.config).augment.values())
-            if case is first or (is_augmented and not self.mode.on_gpu_path):  # GPU time is short.
-                jobs[f"{name}/workers"] = job(
-                    self._call, "peer", "workers", case, images=case.images
-                )
-            jobs |= self._commands(name, case, "cold")
-            jobs |= {f"{name}/step/{side}": job(self._call, side, "step", case) for side in SIDES}
-            if case is first and self.mode.on_gpu_path:
-                jobs["checks/last row"] = job(
-                    self._call, "ours", "last_row", case, images=PLANTVILLAGE_IMAGES
-                )
+            if name not in headline:
+                jobs |= self._comparisons([name])
             if case.tries_options:
                 jobs[f"{name}/options"] = job(self._call, "ours", "options", case)
         for name, case in cases.items():
@@ -70,6 +68,22 @@ class Jobs:
             for times in (1, 10):
                 jobs[f"streaming/{times}"] = job(self._streaming, times * _SHARED_SET)
         return jobs
+
+    def _comparisons(self, names: list[str]) -> dict[str, Callable[[], Result]]:
+        """These cases' cold commands, and then their steps, each with its profile."""
+        commands: dict[str, Callable[[], Result]] = {}
+        steps = {}
+        for name in names:
+            case, is_first = self.mode.cases[name], name == next(iter(self.mode.cases))
+            is_augmented = any(files.load_config(case.config).augment.values())
+            if is_first or (is_augmented and not self.mode.on_gpu_path):  # GPU time is short.
+                commands[f"{name}/workers"] = functools.partial(
+                    self._call, "peer", "workers", case, images=case.images
+                )
+            commands |= self._commands(name, case, "cold")
+            for side in SIDES:
+                steps[f"{name}/step/{side}"] = functools.partial(self._call, side, "step", case)
+        return commands | steps
 
     def _commands(self, name: str, case: Case, caches: str) -> dict[str, Callable[[], Result]]:
         return {
@@ -114,6 +128,8 @@ class Jobs:
         self, side: str, job: str, case: Case, *, images: int = 0, one_core: bool = False
     ) -> Result:
         overrides = self._overrides(case, images or min(case.images, _FEW))
+        if side == "peer":
+            overrides["train.precision"] = self.mode.peer_precision
         config = values.resolve(files.load_config(case.config), overrides)
         model = config.model
         counterpart = pretrained.timm_weights(model.name) if model.pretrained else None

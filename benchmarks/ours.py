@@ -100,7 +100,7 @@ def options(settings: Settings) -> dict[str, Any]:
 
 def correctness(settings: Settings) -> dict[str, Any]:
     return {
-        "bfloat16 against float32": checks.precisions_agree(settings),
+        "mixed precision against float32": checks.precisions_agree(settings),
         "loss falling, and resume": checks.learns_and_resumes(settings),
     }
 

@@ -49,9 +49,9 @@ class Learner:
         )
         self.loss = LOSSES[config["task"]]
         self.recolour = Recolour(settings).to(self.device)
-        self.autocast = torch.autocast(
-            self.device.type, torch.bfloat16, enabled=config["train"]["precision"] == "bfloat16"
-        )
+        dtype = getattr(torch, config["train"]["precision"])
+        self.autocast = torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self.is_augmented = any(config["augment"].values())
         self.on_features = config["model"]["freeze"] == "backbone" and not self.is_augmented
         whole = self.model if self.on_features else nn.Sequential(self.frozen, self.model)
@@ -87,8 +87,9 @@ class Learner:
         self.optimizer.zero_grad()
         with self.autocast:
             loss = self.loss(self.forward(images), labels)
-        loss.backward()
-        self.optimizer.step()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         return loss.detach()
 
     def epoch(self, batches: Any) -> tuple[float, int]:

@@ -1,4 +1,4 @@
-"""Times plantjax against PyTorch on the same photos, model, batch, precision and augmentation.
+"""Times plantjax against PyTorch on the same photos, model, batch and augmentation.
 
     python benchmarks/run.py --data PLANTVILLAGE_DIR --out results.json [--mode gpu]
 
@@ -35,7 +35,7 @@ def main() -> int:
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torchvision")
     args = parser.parse_args()
 
-    mode = MODES[args.mode]
+    mode = MODES[args.mode]()
     saved = (
         json.loads(args.out.read_text()) if args.out.exists() else {"mode": args.mode, "jobs": {}}
     )

@@ -12,7 +12,8 @@ Results = dict[str, dict[str, Any]]
 def text(mode: Mode, results: Results) -> str:
     done = {name: result for name, result in results.items() if result.keys() != {"error"}}
     lines = [done[name]["version"] for name in ("peak/ours", "peak/peer") if name in done]
-    lines += ["", "| | plantjax | PyTorch | ratio |", "|---|---|---|---|"]
+    titles = f"plantjax, {mode.overrides['train.precision']} | PyTorch, {mode.peer_precision}"
+    lines += ["", f"| | {titles} | ratio |", "|---|---|---|---|"]
     peaks = _rates(done, "peak")
     lines.append(_row("matrix product, GFLOP/s", [[rate / 1e9 for rate in side] for side in peaks]))
     lines.append(_row("loader on one core, images/s", _rates(done, "pipeline")))

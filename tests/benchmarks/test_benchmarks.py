@@ -2,16 +2,20 @@
 
 import collections
 import math
+import re
 import sys
+import tomllib
 
 import pytest
+from support import REPOSITORY
 
+import bundle
 import jobs
 import main_job
 import scaling
 import subsets
 import summary
-from cases import MODES, Case, Mode
+from cases import MODES, Case, Mode, cpu, gpu
 
 
 def test_subsets_repeat_the_photos_with_the_classes_in_turn(leaves, tmp_path):
@@ -28,10 +32,40 @@ def test_ratios_are_of_medians_and_leave_out_first_epochs():
         "alexnet-32/cold/peer": {"epochs": [1, 50], "wall_seconds": 30},
         "alexnet-32/step/peer": {"error": "no torch"},
     }
-    text = summary.text(MODES["cpu"], results)
+    text = summary.text(cpu("bfloat16"), results)
+    assert "| | plantjax, float32 | PyTorch, bfloat16 | ratio |" in text
     assert "| whole epochs, images/s | 100.0 (90.0 to 140.0) | 50.0 | 2.00 |" in text
     assert "| whole command, cold, s | 10.0 | 30.0 | 3.00 |" in text
     assert summary.failures(results) == ["alexnet-32/step/peer: no torch"]
+
+
+def test_the_gpus_first_jobs_give_the_headline(tmp_path):
+    order = jobs.Jobs(gpu(80, "bfloat16"), tmp_path, tmp_path, "", math.inf, {}).in_order()
+    headline = [
+        f"{case}/{job}/{side}"
+        for job in ("cold", "step")
+        for case in ("alexnet-32", "resnet34-256")
+        for side in ("ours", "peer")
+    ]
+    tuning = ["pipeline/peer", "alexnet-32/workers"]
+    assert list(order)[:11] == ["checks/correctness", *tuning, *headline]
+
+
+def test_a_small_card_gets_smaller_cases_in_its_own_precision(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '15360, 7.5'")  # A T4.
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    mode = MODES["gpu"]()
+    assert list(mode.cases)[:3] == ["alexnet-32", "resnet34-64", "alexnet-128"]
+    assert max(case.images for case in mode.cases.values()) == 13_500
+    assert mode.overrides["train.precision"] == mode.peer_precision == "float16"
+
+
+def test_the_bundle_provides_every_required_package_but_those_of_tfds():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    required = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    tfds = {"tensorflow-datasets", "beautifulsoup4", "importlib-resources"}
+    assert required - {*bundle.INSTALLED, *bundle.WHEELS} == tfds
 
 
 def test_collective_bytes_are_read_from_the_program():
@@ -42,7 +76,7 @@ def test_collective_bytes_are_read_from_the_program():
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 def test_our_side_of_a_job_runs(leaves, tmp_path):
     cases = {"demo-8": Case("demo", 8, 16)}
-    mode = Mode("cpu", cases, {}, 8, None, 0.01, 8, on_gpu_path=False, minutes=1)
+    mode = Mode("cpu", cases, {}, "float32", 8, None, 0.01, 8, on_gpu_path=False, minutes=1)
     job = jobs.Jobs(mode, leaves, tmp_path, sys.executable, math.inf, {}).in_order()
     result = job["demo-8/step/ours"]()
     assert result["parameters"] == 60_948
