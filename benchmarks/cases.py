@@ -90,7 +90,7 @@ def gpu(gigabytes: float, precision: str) -> Mode:
     cases = (
         ("alexnet", Case("plantvillage_alexnet", 32, images, tries_options=True)),
         ("resnet34", Case("plantvillage_resnet34", 256 // divisor, images)),
-        ("alexnet", Case("plantvillage_alexnet", 512 // divisor, images)),
+        ("alexnet", Case("plantvillage_alexnet", max(512 // divisor, 64), images)),
         ("fine-tuning", Case("apple_scab_resnet34", published(16), 2048, random_weights=True)),
         ("xception", Case("eden_xception", published(48), 2016, _XCEPTION)),
         ("beans", Case("beans_cnn", published(32), 2048, _BEANS)),

@@ -47,6 +47,10 @@ class Learner:
             if optim["name"] == "sgd"
             else torch.optim.Adam(parameters, optim["learning_rate"], fused=True)
         )
+        if optim["name"] == "sgd" and optim["momentum"]:
+            # Fused SGD would leave these uninitialised if float16's first step were skipped.
+            for parameter in self.model.parameters():
+                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.loss = LOSSES[config["task"]]
         self.recolour = Recolour(settings).to(self.device)
         dtype = getattr(torch, config["train"]["precision"])

@@ -36,11 +36,11 @@ def main() -> int:
     args = parser.parse_args()
 
     mode = MODES[args.mode]()
-    saved = (
-        json.loads(args.out.read_text()) if args.out.exists() else {"mode": args.mode, "jobs": {}}
-    )
-    if saved.get("mode") != args.mode:
-        parser.error(f"{args.out} does not hold results of mode {args.mode}; give another --out")
+    precisions = f"{mode.overrides['train.precision']} against {mode.peer_precision}"
+    title = f"{args.mode}, {precisions}"
+    saved = json.loads(args.out.read_text()) if args.out.exists() else {"mode": title, "jobs": {}}
+    if saved.get("mode") != title:
+        parser.error(f"{args.out} does not hold results of mode {title}; give another --out")
     saved["cores"], results = len(os.sched_getaffinity(0)), saved["jobs"]
     deadline = started + 60 * (args.minutes or mode.minutes)
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,9 @@ def text(mode: Mode, results: Results) -> str:
     peaks = _rates(done, "peak")
     lines.append(_row("matrix product, GFLOP/s", [[rate / 1e9 for rate in side] for side in peaks]))
     lines.append(_row("loader on one core, images/s", _rates(done, "pipeline")))
-    peak = max((median(side) for side in peaks if side), default=0)
+    peak = [median(side) if side else 0 for side in peaks]
+    if mode.overrides["train.precision"] == mode.peer_precision:  # Then they share one peak.
+        peak = [max(peak)] * len(SIDES)
     for name in mode.cases:
         lines += _compared(name, done, peak)
     lines.append("")
@@ -51,7 +53,7 @@ def _checks(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from ((name, found) for name, found in result.items() if isinstance(found, dict))
 
 
-def _compared(name: str, done: Results, peak: float) -> Iterator[str | None]:
+def _compared(name: str, done: Results, peaks: Sequence[float]) -> Iterator[str | None]:
     def from_commands(key: str, caches: Sequence[str], unit: float = 1) -> list[list[float]]:
         found = (
             [done.get(f"{name}/{kind}/{side}", {}).get(key) for kind in caches] for side in SIDES
@@ -62,11 +64,11 @@ def _compared(name: str, done: Results, peak: float) -> Iterator[str | None]:
     yield f"| **{name}** | | | |"
     yield _row("whole epochs, images/s", [_epochs(done, name, side) for side in SIDES])
     yield _row("step alone, images/s", steps)
-    if peak and steps[0] and done[f"{name}/step/ours"]["flops_per_image"]:
+    if all(peaks) and steps[0] and done[f"{name}/step/ours"]["flops_per_image"]:
         flops = done[f"{name}/step/ours"]["flops_per_image"]
         yield _row(
             "step, % of the matrix peak, as direct convolution",
-            [[100 * r * flops / peak for r in s] for s in steps],
+            [[100 * r * flops / peak for r in s] for s, peak in zip(steps, peaks, strict=True)],
         )
     for caches in ("cold", "warm"):
         yield _row(

@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import math
 import os
 import platform
 import warnings
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -45,6 +47,7 @@ class Platform:
     flops_per_second: float
     link_bytes_per_second: float
     min_images_per_device: int
+    deterministic: bool = False  # A plan sets it, from `train.deterministic`.
 
 
 CPU = Platform(
@@ -81,6 +84,14 @@ GPU = Platform(
 )
 
 
+class _Card(NamedTuple):
+    capability: float  # NVIDIA's compute capability.
+    memory: float  # JAX's share, in bytes.
+
+
+_weakest_card: _Card | None = None  # Over all processes, which must compile the same programs.
+
+
 def start() -> Platform:
     """Starts JAX, and refuses to fall back from a GPU to the CPU."""
     _cache_compiled_programs()
@@ -94,18 +105,21 @@ def start() -> Platform:
     if device.platform == "cpu":
         nvidia.check_no_unused_gpu()
         return CPU
-    capability = str(getattr(device, "compute_capability", ""))
-    precision = GPU.precision
-    if capability[:1].isdigit():  # NVIDIA's. AMD's is a name.
-        nvidia.check_cudnn_version(device.device_kind, float(capability))
-        precision = nvidia.fastest_precision(float(capability))
-    memory = (device.memory_stats() or {}).get("bytes_limit") or 2 * GPU.resident_bytes
+    own = _card(device)
+    nvidia.check_cudnn_version(device.device_kind, own.capability)
+    capability, memory = _weakest_card or own
     return dataclasses.replace(
         GPU,
-        precision=precision,
+        precision=nvidia.fastest_precision(capability),
         resident_bytes=memory / 2,
         inference_pixels=min(int(memory / 4 / _INFERENCE_BYTES_PER_PIXEL), GPU.inference_pixels),
     )
+
+
+def _card(device: Any) -> _Card:
+    capability = str(getattr(device, "compute_capability", ""))  # AMD's is a name.
+    memory = (device.memory_stats() or {}).get("bytes_limit") or 2 * GPU.resident_bytes
+    return _Card(float(capability) if capability[:1].isdigit() else math.inf, memory)
 
 
 def count_local_devices() -> int:
@@ -151,8 +165,11 @@ def use_gpus(indices: Iterable[int]) -> None:
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Joins a multi-process run, using the arguments or else the scheduler's environment."""
+    global _weakest_card
     hosts.join(coordinator, processes, process_id)
     start()
     hosts.check_equal_device_counts()
     # The first collective waits only 30 s for the others, so run it before the slow decoding.
     hosts.barrier("the start")
+    if jax.process_count() > 1:
+        _weakest_card = _Card(*hosts.minimum(_card(jax.local_devices()[0])))

@@ -1,5 +1,7 @@
 """Multi-process runs: initialisation, barriers and a coordinated exit."""
 
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 from jax._src import distributed  # JAX has no public name for its key-value store.
@@ -65,6 +67,11 @@ def barrier(name: str) -> None:
             f"The processes are out of step: process {jax.process_index()} is at {name}, and "
             "another is not. Give them all the same command, and a --workdir that they share."
         ) from error
+
+
+def minimum(values: Sequence[float]) -> list[float]:
+    """The least of each value over all processes. Every process must call this."""
+    return multihost_utils.process_allgather(np.array(values, np.float32)).min(axis=0).tolist()
 
 
 def leave() -> None:

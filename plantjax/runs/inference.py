@@ -60,10 +60,7 @@ class Inference:
     ) -> None:
         """Pass `manifest` and the best `epoch` for a run that has not yet written its result."""
         manifest = manifest or folder.read_manifest()
-        self._platform = platform
-        operations = kernels.named(
-            platform.kernels, deterministic=manifest.config.train.deterministic
-        )
+        self._platform, operations = platform, kernels.for_platform(platform)
         self.model = model = RestoredModel(folder, manifest, operations, epoch)
         self.task, self._preprocessing, self._devices = model.task, model.preprocessing, devices
         self.has_maps = model.network.has_separate_head and isinstance(self.task, Explainable)

@@ -83,7 +83,7 @@ class InputArrays:
                 functools.partial(step.model_inputs, plan.augmenter, plan.target),
                 compiler_options=dict(plan.network.kernels.compiler_options),
             )
-            augment, size = lambda i, batch: program(batch, 0, i), len(rows)
+            size, augment = len(rows), lambda i, batch: program(batch, 0, i)
         chunks = np.resize(rows, (math.ceil(len(rows) / size), size))
         positions = np.arange(size, dtype=np.int32)
         batches = [

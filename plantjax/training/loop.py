@@ -135,16 +135,17 @@ class _Loop:
         with history.stopwatch.timing("validate"):
             train = metrics.compute(history.task, jax.device_get(self._state.sums))
             val = metrics.compute(history.task, trainer.validate(self._state))
-        is_finite = math.isfinite(train["loss"] + val["loss"])
+        # A scale under 1 means that the gradients were not finite, whatever the scale.
+        scale = self._state.loss_scale
+        is_finite = math.isfinite(train["loss"] + val["loss"]) and not (scale and scale.scale < 1)
         if not is_finite or float(self._last_loss) > _EXPLODED:
             self._writer.save_best()
-            is_float16 = trainer.plan.precision == "float16"
             raise Diverged(
                 f"The loss {'exploded' if is_finite else 'stopped being finite'} in epoch {epoch}. "
                 "Start a new run with "
                 f"optim.learning_rate below {self._config.optim.learning_rate}, or with "
                 "optim.warmup_epochs, in another --workdir."
-                + " Or set train.precision=float32: float16 can overflow." * is_float16
+                + " Or set train.precision=float32: float16 can overflow." * bool(scale)
                 + (" This one predicts with its best epoch so far." if history.epochs else "")
             )
         self._state = self._state._replace(sums=trainer.zero_sums())

@@ -89,8 +89,8 @@ def make(
 
     precision = stored.devices["precision"] if stored else config.train.precision
     precision = platform.precision if precision == "auto" else precision
-    operations = kernels.named(platform.kernels, deterministic=config.train.deterministic)
-    network = build.network(config, task, jnp.dtype(precision), operations)
+    platform = dataclasses.replace(platform, deterministic=config.train.deterministic)
+    network = build.network(config, task, jnp.dtype(precision), kernels.for_platform(platform))
     pretrained, weights_note = initial.for_network(network, task.classes)
 
     data, fit = config.data, _fit(config, target)

@@ -157,6 +157,19 @@ def test_inference_batches_follow_the_gpus_memory(monkeypatch, gigabytes, views)
     assert hardware.start().inference_pixels // 224**2 == views
 
 
+def test_processes_all_follow_the_weakest_card(monkeypatch):
+    offer_to_jax(monkeypatch, "9.0", 12e9)
+    monkeypatch.setattr(hardware, "_weakest_card", None)  # So that it is put back.
+    monkeypatch.setattr(hosts, "join", lambda *_: None)
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(
+        hosts.multihost_utils, "process_allgather", lambda own: np.stack([own, [7.0, 24e9]])
+    )
+    hardware.join_hosts(None, None, None)
+    platform = hardware.start()
+    assert (platform.precision, platform.resident_bytes) == ("float16", pytest.approx(6e9))
+
+
 @pytest.mark.parametrize(
     ("capability", "cudnn", "works"),
     [("7.0", "9.11.0.98", False), ("7.0", "9.10.2.21", True), ("7.5", "9.29.0.40", True)],

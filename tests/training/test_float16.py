@@ -5,9 +5,11 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from support import assert_same_run, interrupt, make_trainer, read_epochs, run_tiny
+from support import assert_same_run, interrupt, make_trainer, read_epochs, run_tiny, tiny_arguments
 
+from plantjax import cli
 from plantjax.core import hardware
+from plantjax.training.trainer import Trainer
 
 HALF = dataclasses.replace(hardware.CPU, precision="float16")
 
@@ -54,3 +56,19 @@ def test_it_learns_as_float32_does_and_resumes_exactly(leaves, finished, tmp_pat
     assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
     half, full = (read_epochs(run)[-1]["train"]["loss"] for run in (tmp_path / "alone", finished))
     assert half == pytest.approx(full, rel=0.1)
+
+
+def test_a_run_whose_scale_collapses_stops(leaves, tmp_path, monkeypatch, capsys):
+    train = Trainer.train
+
+    def overflowing(trainer, state, batch):
+        """Leaves the scale as a step with NaN gradients would, and sooner."""
+        state, loss = train(trainer, state, batch)
+        with jax.transfer_guard("allow"):
+            scale = state.loss_scale.replace(scale=state.loss_scale.scale / 8)
+        return state._replace(loss_scale=scale), loss
+
+    monkeypatch.setattr(Trainer, "train", overflowing)
+    assert cli.main(tiny_arguments(leaves, tmp_path, {"train.precision": "float16"})) != 0
+    assert "train.precision=float32" in capsys.readouterr().err
+    assert (tmp_path / "diverged.json").exists()

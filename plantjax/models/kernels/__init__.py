@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
+from plantjax.core.hardware import Platform
 from plantjax.models.kernels import convolution, dense, depthwise, pooled, pooling, stock, winograd
 
 
@@ -55,10 +56,10 @@ def with_filter_hook(hook: winograd.FilterHook) -> Kernels:
     return dataclasses.replace(CPU_KERNELS, convolve=convolve)
 
 
-def named(name: str, *, deterministic: bool) -> Kernels:
-    """`deterministic` kernels are reproducible on a GPU, unlike XLA's max-pool gradient."""
-    kernels = KERNELS[name]
-    if not deterministic:
+def for_platform(platform: Platform) -> Kernels:
+    """Deterministic kernels are reproducible on a GPU, unlike XLA's max-pool gradient."""
+    kernels = KERNELS[platform.kernels]
+    if not platform.deterministic:
         return kernels
     options = {**kernels.compiler_options, "xla_gpu_deterministic_ops": True}
     return dataclasses.replace(kernels, max_pool=pooling.max_pool, compiler_options=options)
