@@ -26,6 +26,7 @@ from plantjax.runs.restored_model import RestoredModel
 from plantjax.tasks.capabilities import Explainable, Segmenter
 
 _MIN_BATCHES_TO_PRECOMPUTE = 16  # With fewer, the extra compilation costs more than it saves.
+_PHOTOS_PER_CHUNK = 20  # For one thread. Grain's cost for each element rivals a small photo's.
 _DENSE_COST = 8  # A model with per-pixel outputs has about this many times the activations.
 
 Size = tuple[int, int]  # A photo's height and width.
@@ -133,13 +134,17 @@ class Inference:
     ) -> Iterator[Iterator[dict[int, _Decoded]]]:
         """Yields this process's rows of each batch, keyed by position in the batch.
 
-        Threads take single photos, so that even one large batch is decoded on every core.
+        Threads take a few photos at a time, so that even one large batch is decoded on every core.
         """
         rows = range(batch_size)[self._devices.local_rows(batch_size)]
         positions = [start + row for start in range(0, len(photos), batch_size) for row in rows]
-        pipeline = grain.MapDataset.source(positions).map(lambda i: self._decode(photos, i, views))
-        with parallel.prefetched(pipeline, parallel.THREADS, ahead=2 * len(rows)) as decoded:
-            batches = itertools.batched(decoded, len(rows))
+        chunks = list(itertools.batched(positions, min(len(rows), _PHOTOS_PER_CHUNK)))
+        pipeline = grain.MapDataset.source(chunks).map(
+            lambda chunk: [self._decode(photos, position, views) for position in chunk]
+        )
+        ahead = math.ceil(len(rows) / _PHOTOS_PER_CHUNK)
+        with parallel.prefetched(pipeline, parallel.THREADS, ahead) as decoded:
+            batches = itertools.batched(itertools.chain.from_iterable(decoded), len(rows))
             yield (dict(zip(rows, batch, strict=True)) for batch in batches)
 
     def _decode(self, photos: Sequence[decode.Source], position: int, views: str) -> _Decoded:
