@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core import hosts
@@ -119,14 +118,6 @@ def is_worthwhile(
 def is_main_process() -> bool:
     """Whether this is the one process that writes the run folder."""
     return jax.process_index() == 0
-
-
-def any_process(is_true_here: bool) -> bool:
-    """Whether the flag is true in any process. Every process must call this."""
-    if jax.process_count() == 1:
-        return is_true_here
-    with jax.transfer_guard("allow"):
-        return bool(multihost_utils.process_allgather(np.array(is_true_here)).any())
 
 
 @contextlib.contextmanager

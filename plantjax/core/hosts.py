@@ -71,7 +71,13 @@ def barrier(name: str) -> None:
 
 def minimum(values: Sequence[float]) -> list[float]:
     """The least of each value over all processes. Every process must call this."""
-    return multihost_utils.process_allgather(np.array(values, np.float32)).min(axis=0).tolist()
+    with jax.transfer_guard("allow"):
+        return multihost_utils.process_allgather(np.array(values, np.float32)).min(0).tolist()
+
+
+def any_process(is_true_here: bool) -> bool:
+    """Whether the flag is true in any process. Every process must call this."""
+    return is_true_here if jax.process_count() == 1 else not minimum([not is_true_here])[0]
 
 
 def leave() -> None:

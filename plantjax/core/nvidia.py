@@ -62,8 +62,8 @@ def fastest_precision(capability: float) -> str:
 
 def check_cudnn_version(name: str, capability: float) -> None:
     """Raises if cuDNN has dropped this GPU. JAX would only fail at the first convolution."""
-    version = _installed_version("nvidia-cudnn-cu12")
-    if capability < _TURING and [*map(int, re.findall(r"\d+", version))] >= [9, 11]:
+    version = _installed_version("nvidia-cudnn-cu12") if capability < _TURING else ""
+    if [*map(int, re.findall(r"\d+", version))] >= [9, 11]:
         raise UserError(
             f"cuDNN {version} does not support this GPU ({name}). Install the last that does:\n"
             f"  pip install {_CUDNN_BEFORE_TURING}\n{USE_THE_CPU}"

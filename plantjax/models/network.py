@@ -55,7 +55,7 @@ class Network:
         **options: Any,
     ) -> None:
         """`options` are passed on to the model, and may be head, channels, width and depth."""
-        self.kernels, self.options = kernels, options
+        self.kernels, self.options, self.dtype = kernels, options, dtype
         self._input_shape = 1, image_size, image_size, options.get("channels", 3)
         self._build = lambda key: MODELS[name](
             outputs=outputs,

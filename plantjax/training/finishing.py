@@ -16,9 +16,8 @@ from plantjax.runs.inference import Inference
 from plantjax.runs.manifest import Manifest
 from plantjax.runs.report import page
 from plantjax.tasks.capabilities import Calibrated
-from plantjax.training import manifests
+from plantjax.training import examples, manifests
 from plantjax.training.history import History
-from plantjax.training.input_arrays import InputArrays
 from plantjax.training.plan import Plan
 
 
@@ -66,7 +65,7 @@ def finish(
         history.shown_metrics,
         f"{plan.devices}, {plan.precision}",
         plan.augmenter.is_enabled,
-        InputArrays(plan, data).examples(),
+        examples.draw(plan, data),
     )
     page.write(folder, inference, data, scores, result, training)
     storage.write_json(folder.result, result | {"seconds": history.stopwatch.read()})

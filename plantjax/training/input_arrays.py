@@ -1,26 +1,18 @@
 """A run's training and validation arrays, each with a row per photo."""
 
 import functools
-import math
 from collections.abc import Sequence
 
-import jax
 import numpy as np
-from PIL import Image
 
 from plantjax.core.devices import Devices
 from plantjax.core.errors import UserError
 from plantjax.data.dataset import Dataset
 from plantjax.data.images import cache
 from plantjax.data.images.photos import Photo
-from plantjax.data.index import Sample
-from plantjax.data.masks import drawing
 from plantjax.runs.inference import Inference
-from plantjax.training import feed, step
 from plantjax.training.feature_cache import FeatureCache
 from plantjax.training.plan import Plan
-
-_EXAMPLES = 24
 
 
 class InputArrays:
@@ -58,39 +50,6 @@ class InputArrays:
         if plan.initial.segmenter:
             arrays["input_masks"] = self._input_masks(photos, shape, sizes)
         return arrays | {"targets": data.target.training_array(labelled, shape, sizes)}
-
-    def examples(self) -> list[tuple[Sample, list[Image.Image]]]:
-        """Training photos as the model sees them, each with any target or input mask drawn."""
-        plan, samples = self._plan, self._data.array_samples("train")
-        rows = plan.train_rows[np.linspace(0, len(plan.train_rows) - 1, _EXAMPLES, dtype=int)]
-        preprocessing, batch, examples = plan.augmenter.preprocessing, self._augmented(rows), []
-        for row, inputs, target in zip(rows, batch["inputs"], batch["targets"], strict=True):
-            rgb = inputs[..., :3] * np.array(preprocessing.std) + np.array(preprocessing.mean)
-            view = Image.fromarray((255 * rgb.clip(0, 1)).round().astype(np.uint8))
-            drawn = plan.target.draw(view, target)
-            if not drawn and plan.initial.segmenter:
-                drawn = drawing.overlay(view, inputs[..., 3].astype(np.uint8))
-            examples.append((samples[row], [view, drawn] if drawn else [view]))
-        return examples
-
-    def _augmented(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The `inputs` and `targets` of these training rows."""
-        plan, arrays = self._plan, self.pixels("train")
-        if augment := plan.host_augmentation:  # Compiled already, for batches of this size.
-            size = plan.config.train.batch_size // plan.devices.processes
-        else:
-            program = jax.jit(
-                functools.partial(step.model_inputs, plan.augmenter, plan.target),
-                compiler_options=dict(plan.network.kernels.compiler_options),
-            )
-            size, augment = len(rows), lambda i, batch: program(batch, 0, i)
-        chunks = np.resize(rows, (math.ceil(len(rows) / size), size))
-        positions = np.arange(size, dtype=np.int32)
-        batches = [
-            augment(i, feed.gather(arrays, {"rows": chunk, "positions": positions}))
-            for i, chunk in enumerate(chunks)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *batches)
 
     def _input_masks(
         self, photos: Sequence[Photo], shape: tuple[int, ...], sizes: Sequence[tuple[int, int]]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from plantjax.core import console, devices, hosts, stopping
+from plantjax.core import console, hosts, stopping
 from plantjax.core.errors import Diverged
 from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
@@ -86,7 +86,7 @@ class _Loop:
                 if self._step == epoch * order.steps:
                     self._validate(epoch, images_per_second)
                     log()
-                stops = devices.any_process(stop_requested())
+                stops = hosts.any_process(stop_requested())
                 if stops or history.is_over() or self._writer.is_due(0):
                     self._save()
 
@@ -122,7 +122,7 @@ class _Loop:
                     in_flight.popleft().block_until_ready()
                 bar.advance(self._order.batch_size)
                 may_check = jax.process_count() == 1 or self._step % _STEPS_BETWEEN_STOP_CHECKS == 0
-                if may_check and devices.any_process(stop_requested()):
+                if may_check and hosts.any_process(stop_requested()):
                     break
                 if self._step < end and self._writer.is_due(self._config.train.checkpoint_seconds):
                     self._save()

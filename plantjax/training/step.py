@@ -103,7 +103,6 @@ class Steps:
     optimizer: Callable[[jax.Array, jax.Array], optax.GradientTransformation]
     schedule: Schedule
     devices: Devices
-    scales_loss: bool
 
     def init(
         self, hyperparameters: Hyperparameters, pretrained: Mapping[str, jax.Array], example: Batch
@@ -116,7 +115,8 @@ class Steps:
         # Its Python scalars would be weakly typed, unlike those that a checkpoint restores.
         scale = jax.tree.map(np.asarray, DynamicScale())
         step = jnp.zeros((), jnp.int32)
-        return State(step, weights, moments, sums, scale if self.scales_loss else None)
+        is_float16 = self.network.dtype == jnp.float16
+        return State(step, weights, moments, sums, scale if is_float16 else None)
 
     def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         """What the model is trained on at `step`."""

@@ -56,7 +56,6 @@ class Trainer:
                 first_step=self.train_feed.order.steps * config.train.solve_head,
             ),
             devices,
-            scales_loss=plan.precision == "float16",
         )
         self.hyperparameters = devices.replicate(
             Hyperparameters(
