@@ -9,11 +9,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from plantjax.models import kernels
+from plantjax.models.initializers import icnr, variance_scaling
 from plantjax.models.kernels.windows import depth_to_space
 
-HE_FAN_OUT = nnx.initializers.variance_scaling(2, "fan_out", "normal")
-TORCH_DEFAULT = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-GLOROT = nnx.initializers.glorot_uniform()
+HE_FAN_OUT = variance_scaling(2, "fan_out", "normal")
+TORCH_DEFAULT = variance_scaling(1 / 3, "fan_in", "uniform")
+GLOROT = variance_scaling(1, "fan_avg", "uniform")
 EPSILON = 1e-5
 MOMENTS = 3  # Statistics per channel that `moments` returns.
 
@@ -141,18 +142,13 @@ class Doubling(Conv):
     """2x upsampling by a 2x2 transposed convolution, computed as 1x1 conv and pixel shuffle."""
 
     def __init__(self, inputs: int, filters: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        init = nnx.initializers.variance_scaling(1, "fan_in", "uniform")
-        super().__init__(inputs, 4 * filters, 1, init=_icnr(init), dtype=dtype, rngs=rngs)
+        init = variance_scaling(1, "fan_in", "uniform")
+        super().__init__(inputs, 4 * filters, 1, init=icnr(init), dtype=dtype, rngs=rngs)
         self.offset = nnx.Param(jnp.zeros(filters))
 
     def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
         x = super().__call__(x) + jnp.tile(self.offset[...], 4)[None, None, None].astype(self.dtype)
         return depth_to_space(x, 2)
-
-
-def _icnr(init: nnx.Initializer) -> nnx.Initializer:
-    """ICNR initialisation: the four sub-pixels start equal, to avoid checkerboard artefacts."""
-    return lambda key, shape, *_: jnp.tile(init(key, (*shape[:-1], shape[-1] // 4)), 4)
 
 
 def max_pool(x: jax.Array, window: int, *, stride: int, pad: int = 0) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax.training.dynamic_scale import DynamicScale
+from jax.typing import ArrayLike
 
 from plantjax.augment import Augmenter
 from plantjax.augment.preprocessing import append_mask_channel
@@ -45,7 +46,7 @@ class Hyperparameters(NamedTuple):
     weight_decay: Any  # float32 []
 
 
-def _key(seed: jax.Array, stream: int, step: jax.Array | int) -> jax.Array:
+def _key(seed: ArrayLike, stream: int, step: jax.Array | int) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), step)
 
 
@@ -104,19 +105,19 @@ class Steps:
     schedule: Schedule
     devices: Devices
 
-    def init(
-        self, hyperparameters: Hyperparameters, pretrained: Mapping[str, jax.Array], example: Batch
-    ) -> State:
-        """`example` is a validation batch, from which the sums take their shapes."""
-        weights = self.network.init(_key(hyperparameters.seed, _INIT, 0)).replaced(pretrained)
+    def initial_weights(self, seed: int) -> Weights:
+        return self.network.init(_key(np.uint32(seed), _INIT, 0))
+
+    def init(self, hyperparameters: Hyperparameters, weights: Weights, sums: Sums) -> State:
+        """The state before the first step."""
         optimizer = self.optimizer(hyperparameters.learning_rate, hyperparameters.weight_decay)
-        sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._score, weights, example))
         moments = optimizer.init(self.network.trainable_params(weights))
         # Its Python scalars would be weakly typed, unlike those that a checkpoint restores.
         scale = jax.tree.map(np.asarray, DynamicScale())
-        step = jnp.zeros((), jnp.int32)
         is_float16 = self.network.dtype == jnp.float16
-        return State(step, weights, moments, sums, scale if is_float16 else None)
+        return State(
+            jnp.zeros((), jnp.int32), weights, moments, sums, scale if is_float16 else None
+        )
 
     def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         """What the model is trained on at `step`."""
@@ -156,9 +157,9 @@ class Steps:
         return State(state.step + 1, weights, optimizer, sums, scale), loss
 
     def validate(self, sums: Sums, weights: Weights, resident: Batch, batch: Batch) -> Sums:
-        return jax.tree.map(jnp.add, sums, self._score(weights, self._gather(resident, batch)))
+        return jax.tree.map(jnp.add, sums, self.score(weights, self._gather(resident, batch)))
 
-    def _score(self, weights: Weights, batch: Batch) -> Sums:
+    def score(self, weights: Weights, batch: Batch) -> Sums:
         outputs = self.network.infer(weights, _unaugmented(self.augmenter, batch))
         check_outputs(self.task, outputs.shape[1:], self.augmenter.preprocessing.image_size)
         return metrics.batch_sums(self.task, outputs, batch["targets"], batch["weight"])

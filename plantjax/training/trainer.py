@@ -65,16 +65,11 @@ class Trainer:
             )
         )
         example = {name: rows[:1] for name, rows in arrays["val"].items()} | {"weight": np.ones(1)}
-        init = functools.partial(self.steps.init, example=example)
-        self._init = self.jit(init, donate=False).trace(
-            self.hyperparameters, self._placed(dict(plan.pretrained))
-        )
-        self.template: State = self._placed(self._init.out_info)
-
-    def _placed(self, tree: Any) -> Any:
-        sharding = self.plan.devices.replicated
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree
+        weights = self.steps.network.shapes
+        sums = jax.eval_shape(self.steps.score, weights, example)
+        self.template: State = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=devices.replicated),
+            jax.eval_shape(self.steps.init, self.hyperparameters, weights, sums),
         )
 
     def trace_train(self) -> Any:
@@ -90,8 +85,10 @@ class Trainer:
         )
 
     def initial_state(self) -> State:
-        pretrained = self.plan.devices.replicate(dict(self.plan.pretrained))
-        return self._init.lower().compile()(self.hyperparameters, pretrained)
+        """Built eagerly, since one program with a kernel for every array is slow to compile."""
+        weights = self.steps.initial_weights(self.plan.config.seed).replaced(self.plan.pretrained)
+        state = self.steps.init(self.hyperparameters, weights, self.zero_sums())
+        return self.plan.devices.replicate(state)
 
     def set_learning_rate(self, rate: float) -> None:
         """Sets the base rate, which the schedule scales."""
@@ -125,7 +122,7 @@ class Trainer:
         zeros = jax.tree.map(lambda total: np.zeros(total.shape, total.dtype), self.template.sums)
         return self.plan.devices.replicate(zeros)
 
-    def jit(self, function: Any, *, donate: bool = True) -> Any:
+    def jit(self, function: Any) -> Any:
         return self.plan.devices.jit(
-            function, self.plan.network.kernels.compiler_options, donate=donate
+            function, self.plan.network.kernels.compiler_options, donate=True
         )
