@@ -8,7 +8,8 @@ import math
 import os
 import platform
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -104,7 +105,7 @@ def start() -> Platform:
         console.mute()
     if device.platform == "cpu":
         nvidia.check_no_unused_gpu()
-        return CPU
+        return for_cpu(cpu_flags())
     own = _card(device)
     nvidia.check_cudnn_version(device.device_kind, own.capability)
     capability, memory = _weakest_card or own
@@ -114,6 +115,18 @@ def start() -> Platform:
         resident_bytes=memory / 2,
         inference_pixels=min(int(memory / 4 / _INFERENCE_BYTES_PER_PIXEL), GPU.inference_pixels),
     )
+
+
+def cpu_flags() -> set[str]:
+    """The names of the CPU's instruction sets. Only Linux lists them."""
+    listing = Path("/proc/cpuinfo")
+    return set(listing.read_text().split()) if listing.exists() else set()
+
+
+def for_cpu(flags: Set[str]) -> Platform:
+    if "avx2" in flags and "avx512f" not in flags:
+        return dataclasses.replace(CPU, kernels="avx2")
+    return CPU
 
 
 def _card(device: Any) -> _Card:

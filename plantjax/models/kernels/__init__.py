@@ -23,6 +23,17 @@ class Kernels:
     compiler_options: Mapping[str, str | bool | int]  # Needed by any jit that uses these kernels.
 
 
+def _cpu_options(*for_ynnpack: str) -> dict[str, str]:
+    """XLA gives these kinds of operation to the library YNNPACK, and the others to Eigen."""
+    return {
+        # This pass drops barriers before fusion, which makes the kernels ten times slower.
+        "xla_disable_hlo_passes": "cse_barrier_expander",
+        "xla_cpu_experimental_ynn_fusion_type": ",".join(
+            f"LIBRARY_FUSION_TYPE_{kind}" for kind in for_ynnpack
+        ),
+    }
+
+
 XLA_KERNELS = Kernels(stock.convolve, stock.depthwise, stock.multiply, stock.max_pool, None, {})
 CPU_KERNELS = Kernels(
     convolution.convolve,
@@ -30,11 +41,12 @@ CPU_KERNELS = Kernels(
     dense.multiply,
     pooling.max_pool,
     pooled.convolve,
-    # In jax 0.10 this pass drops barriers before fusion, which makes the kernels ten times slower.
-    {"xla_disable_hlo_passes": "cse_barrier_expander"},
+    _cpu_options("REDUCE", "INDIVIDUAL_DOT"),  # Its convolution is slow for a kernel's gradient.
 )
+# Eigen's matrix products are the faster ones where they have been compared, which is with AVX2.
+AVX2_KERNELS = dataclasses.replace(CPU_KERNELS, compiler_options=_cpu_options("REDUCE"))
 
-KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS}  # Keyed by `Platform.kernels`.
+KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS, "avx2": AVX2_KERNELS}  # By `Platform.kernels`.
 
 _in_use = contextvars.ContextVar("kernels", default=XLA_KERNELS)
 in_use = _in_use.get

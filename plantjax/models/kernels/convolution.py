@@ -1,6 +1,5 @@
 """Chooses the fastest algorithm for each convolution on a CPU."""
 
-import functools
 import math
 
 import jax
@@ -8,13 +7,11 @@ import jax.numpy as jnp
 
 from plantjax.models.kernels import stock, winograd
 from plantjax.models.kernels.windows import (
-    VECTOR_WIDTH,
     barrier,
     depth_to_space,
     pad_to,
     shift,
     space_to_depth,
-    taps,
 )
 from plantjax.models.kernels.winograd import FilterHook
 
@@ -50,7 +47,7 @@ def fastest(
         and len(x) * math.prod(size) >= 4 * _MIN_OUTPUT_PIXELS
     ):
         return _polyphase(x, kernel, pad, size, hook)
-    return _direct(x, kernel, stride, pad)
+    return stock.convolve(x, kernel, stride, pad)
 
 
 convolve = jax.jit(fastest, static_argnums=(2, 3))  # Traced once for all layers of one shape.
@@ -85,40 +82,3 @@ def _strided_winograd(
     x = space_to_depth(pad_to(x, pad, [(n + side - 1) * stride for n in size]), stride)
     kernel = pad_to(kernel.transpose(3, 0, 1, 2), 0, [side * stride] * 2)
     return winograd.convolve(x, space_to_depth(kernel, stride).transpose(1, 2, 3, 0), 0, hook)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _direct(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
-    """XLA's convolution, with the kernel's gradient computed by im2col, which is faster."""
-    return stock.convolve(x, kernel, stride, pad)
-
-
-def _forward(
-    x: jax.Array, kernel: jax.Array, stride: int, pad: int
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return stock.convolve(x, kernel, stride, pad), (x, kernel)
-
-
-def _backward(
-    stride: int, pad: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    (x, kernel), gradient = saved, barrier(gradient)
-    (grad_x,) = jax.linear_transpose(lambda x: stock.convolve(x, kernel, stride, pad), x)(gradient)
-    flat = gradient.reshape(-1, gradient.shape[-1])
-    padded = barrier(pad_to(x, pad, [length + 2 * pad for length in x.shape[1:3]]))
-    grad_kernel = jnp.stack([patch @ flat for patch in _im2col(padded, len(kernel), stride)])
-    return grad_x, barrier(grad_kernel.reshape(kernel.shape))
-
-
-def _im2col(x: jax.Array, side: int, stride: int) -> list[jax.Array]:
-    """Returns the im2col matrix in the kernel's element order, as pieces [n, B * H' * W']."""
-    channels = x.shape[-1]
-    if channels >= VECTOR_WIDTH:
-        views = (tap for row in taps(x, 1, side, stride) for tap in taps(row, 2, side, stride))
-        return [barrier(view).reshape(-1, channels).T for view in views]
-    # Too few channels to fill a SIMD vector, as in RGB, so vectorise along rows instead.
-    columns = barrier(jnp.stack(taps(barrier(x.transpose(3, 0, 1, 2)), 3, side, stride)))
-    return [barrier(row).reshape(side * channels, -1) for row in taps(columns, 3, side, stride)]
-
-
-_direct.defvjp(_forward, _backward)

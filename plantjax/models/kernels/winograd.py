@@ -75,26 +75,28 @@ def _forward(
     tile = transforms.outputs.shape[1]
     padded = pad_to(x, pad, [math.ceil(side / tile) * tile + overlap for side in out_size])
     tiles = _split(padded, transforms.inputs, tile)
-    filters = jnp.tensordot(transforms.kernel, kernel.reshape(-1, *kernel.shape[2:]), 1)
+    filters = _filters(kernel, transforms.kernel)
     filters = hook(filters) if hook else filters
     products = jnp.einsum("ptc,pck->ptk", _flat(tiles), filters).reshape(*tiles.shape[:-1], -1)
-    return pad_to(_join(products, transforms.outputs, tile), 0, out_size), (tiles, filters)
+    return pad_to(_join(products, transforms.outputs, tile), 0, out_size), (tiles, kernel)
 
 
 def _backward(
     pad: int, size: tuple[int, ...], saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    tiles, filters = saved
-    side = size[0] + 2 * pad - gradient.shape[1] + 1
-    transforms = _transforms(gradient.shape[1:3], side)
+    tiles, kernel = saved
+    # Transforming the kernel again saves memory. The barrier keeps XLA from doing it early.
+    kernel, gradient = barrier((kernel, gradient))
+    transforms = _transforms(gradient.shape[1:3], len(kernel))
     tile = transforms.outputs.shape[1]
     padded = pad_to(gradient, 0, [count * tile for count in tiles.shape[3:5]])
     products = _flat(_split(padded, transforms.outputs, tile))
     grad_filters = jnp.einsum("ptc,ptk->pck", _flat(tiles), products)
     grad_kernel = jnp.tensordot(transforms.kernel.T, grad_filters, 1)
-    grad_tiles = jnp.einsum("ptk,pck->ptc", products, filters).reshape(tiles.shape)
+    filters = _filters(barrier(kernel.swapaxes(2, 3)), transforms.kernel)
+    grad_tiles = (products @ filters).reshape(tiles.shape)
     grad_x = pad_to(_join(grad_tiles, transforms.inputs, tile), -pad, size)
-    return grad_x, barrier(grad_kernel.reshape(side, side, *filters.shape[1:]))
+    return grad_x, barrier(grad_kernel.reshape(kernel.shape))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -103,6 +105,11 @@ def _convolve(x: jax.Array, kernel: jax.Array, pad: int, size: tuple[int, ...]) 
 
 
 _convolve.defvjp(_forward, _backward)
+
+
+def _filters(kernel: jax.Array, matrix: np.ndarray) -> jax.Array:
+    """Transforms a kernel: [R, R, C, K] -> [N * N, C, K]."""
+    return jnp.tensordot(matrix, kernel.reshape(-1, *kernel.shape[2:]), 1)
 
 
 def _split(x: jax.Array, matrix: np.ndarray, tile: int) -> jax.Array:
