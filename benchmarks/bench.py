@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from plantjax.config import values
-from plantjax.core import hardware
+from plantjax.core import allocator, hardware
 from plantjax.training import initial_weights, plan
 from plantjax.training.feed import Batch
 from plantjax.training.input_arrays import InputArrays
@@ -21,7 +21,7 @@ def build(
     overrides: Mapping[str, Any] | None = None,
     platform: hardware.Platform | None = None,
 ) -> Trainer:
-    hardware.keep_freed_memory()
+    allocator.keep_freed_memory()
     machine = hardware.start()
     config = values.resolve(settings["config"], overrides)
     data = split_data(config)

@@ -15,7 +15,7 @@ import checks
 import profiling
 from bench import Bench, build
 from gpu_kernels import GPU_KERNELS
-from plantjax.core import hardware
+from plantjax.core import allocator, hardware
 from plantjax.models import kernels
 from worker import Settings, rates, serve
 
@@ -50,7 +50,7 @@ def pipeline(settings: Settings) -> dict[str, Any]:
 
 
 def peak(settings: Settings) -> dict[str, Any]:
-    hardware.keep_freed_memory()
+    allocator.keep_freed_memory()
     hardware.start()
     side, dtype = settings["matrix_side"], settings["config"]["train"]["precision"]
     a, product = jax.random.normal(jax.random.key(0), (side, side), dtype), jax.jit(jnp.matmul)

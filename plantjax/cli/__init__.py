@@ -41,9 +41,9 @@ def _run(args: argparse.Namespace) -> int | None:
     command = importlib.import_module(f"plantjax.cli.{args.command}")
     if "cpu" not in args:
         return command.run(args)
-    from plantjax.core import hardware, hosts
+    from plantjax.core import allocator, hardware, hosts
 
-    hardware.keep_freed_memory()
+    allocator.keep_freed_memory()
     if args.cpu:
         hardware.use_cpu()
     try:

@@ -1,29 +1,17 @@
 """Starts JAX, detects the hardware and holds the defaults that depend on it."""
 
-import contextlib
-import ctypes
 import dataclasses
-import functools
 import math
-import os
-import platform
 import warnings
 from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from plantjax.core import console, hosts, nvidia, storage
 from plantjax.core.errors import UserError
 
-_MALLOC_SETTINGS = {
-    -1: -1,  # M_TRIM_THRESHOLD: never shrink the heap.
-    -2: 2**27,  # M_TOP_PAD: above 64 MB, other threads keep their heaps too.
-    -4: 0,  # M_MMAP_MAX: large blocks come from the heap.
-}
-_HUGE_PAGE_HEAP_BYTES = 2**33
 _INFERENCE_BYTES_PER_PIXEL = 400  # An estimate for a classifier's activations in float32.
 
 
@@ -148,23 +136,6 @@ def _cache_compiled_programs() -> None:
     # XLA's GPU caches would use the same folder, and a failed write there aborts compilation.
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Makes glibc reuse freed memory for the rest of the process. Best called before JAX starts.
-
-    XLA allocates new buffers for each step. By default glibc would map fresh pages for them every
-    time, at the cost of a page fault each.
-    """
-    if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
-        for setting, value in _MALLOC_SETTINGS.items():
-            ctypes.CDLL(None).mallopt(setting, value)
-        # NumPy requests huge pages for a large array. Freeing it leaves a heap that uses them.
-        with contextlib.suppress(MemoryError):
-            np.empty(_HUGE_PAGE_HEAP_BYTES, np.uint8)
-        # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def use_cpu() -> None:

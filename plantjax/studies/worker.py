@@ -15,7 +15,7 @@ from typing import Any
 
 from plantjax.config import files
 from plantjax.config.schema import Config
-from plantjax.core import hardware, parallel
+from plantjax.core import allocator, hardware, parallel
 from plantjax.core.errors import Diverged, UserError
 from plantjax.data import loading
 from plantjax.runs.folder import RunFolder
@@ -93,7 +93,7 @@ def _serve(
     parent_id: int, pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]
 ) -> None:
     parallel.follow_parent(parent_id)
-    hardware.keep_freed_memory()
+    allocator.keep_freed_memory()
     if cpu:
         hardware.use_cpu()
     if gpus:

@@ -11,7 +11,7 @@ import jax
 
 from plantjax.config import build, values
 from plantjax.config.schema import Config
-from plantjax.core import console, csv_files, devices, hardware
+from plantjax.core import allocator, console, csv_files, devices, hardware
 from plantjax.core.errors import Diverged, UserError, first_line
 from plantjax.core.naming import short_list
 from plantjax.data import loading
@@ -54,7 +54,7 @@ def run(
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return finishing.announce(folder)
     folder.raise_if_diverged()
-    hardware.keep_freed_memory()
+    allocator.keep_freed_memory()
     hardware.start()
     if not stored and (segmenter := segmenter_stage.config_to_train(config)):
         _check_start(config, segmenter, folder, stored, load)

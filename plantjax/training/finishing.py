@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from plantjax.core import console, csv_files, devices, storage
+from plantjax.core import allocator, console, csv_files, devices, storage
 from plantjax.core.devices import Devices
 from plantjax.core.errors import Diverged
 from plantjax.data.dataset import Dataset
@@ -24,6 +24,7 @@ from plantjax.training.plan import Plan
 def finish(
     plan: Plan, manifest: Manifest, data: Dataset, folder: RunFolder, history: History
 ) -> None:
+    allocator.release_freed_memory()
     (best_epoch,) = history.best_epochs(1)
     with history.stopwatch.timing("score"):
         inference = Inference(folder, plan.devices, plan.platform, manifest, best_epoch)

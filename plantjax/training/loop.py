@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from plantjax.core import console, hosts, stopping
+from plantjax.core import allocator, console, hosts, stopping
 from plantjax.core.errors import Diverged
 from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
@@ -37,6 +37,7 @@ def fit(trainer: Trainer, folder: RunFolder, history: History, solve: Callable[[
     with history.stopwatch.timing("compile"):
         state = trainer.compile(saved)
     del latest, saved  # The host's copy of the state.
+    allocator.release_freed_memory()
     with checkpoints.Writer(folder.checkpoints) as writer:
         _Loop(trainer, history, writer, state).run(folder, solve)
 
@@ -176,3 +177,4 @@ class _Loop:
     def _save(self) -> None:
         with self._history.stopwatch.timing("checkpoint"):
             self._writer.save(self._step, self._state, self._history.record(), self._best_epochs())
+            allocator.release_freed_memory()  # The copies have split up the step's buffer.

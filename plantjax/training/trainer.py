@@ -87,8 +87,11 @@ class Trainer:
     def initial_state(self) -> State:
         """Built eagerly, since one program with a kernel for every array is slow to compile."""
         weights = self.steps.initial_weights(self.plan.config.seed).replaced(self.plan.pretrained)
-        state = self.steps.init(self.hyperparameters, weights, self.zero_sums())
-        return self.plan.devices.replicate(state)
+        return self._donatable(self.steps.init(self.hyperparameters, weights, self.zero_sums()))
+
+    def _donatable(self, state: State) -> State:
+        """A copy on the devices that shares no memory. A CPU's arrays may share NumPy's."""
+        return jax.device_put(self.plan.devices.replicate(state), may_alias=False)
 
     def set_learning_rate(self, rate: float) -> None:
         """Sets the base rate, which the schedule scales."""
@@ -102,7 +105,7 @@ class Trainer:
         # XLA releases the GIL, so one program compiles while the next is traced.
         with ThreadPoolExecutor() as pool:
             programs = [pool.submit(trace().lower().compile) for trace in traces]
-            state = self.initial_state() if saved is None else self.plan.devices.replicate(saved)
+            state = self.initial_state() if saved is None else self._donatable(saved)
         if programs:
             self._train, self._validate = (program.result() for program in programs)
         return jax.block_until_ready(state)
