@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+import scipy
 
 ALPHA = 0.05
 
@@ -60,7 +60,7 @@ def scores(
     `per_photo` holds each photo's contribution [N, ...] to the metric sums, and `groups` [N] its
     group index. If some photos have no score, `has_score` [N] is 1 for those that do.
     """
-    membership = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    membership = scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     totals = {name: x.sum(axis=0) for name, x in per_photo.items()}
     left_out = summarise({name: totals[name] - membership @ x for name, x in per_photo.items()})
     sizes = np.bincount(groups, has_score).astype(int)
@@ -81,7 +81,7 @@ def mean(runs: Sequence[Score], limits: MetricRange) -> Estimate:
     # Errors are skewed near a bound, so a bounded metric uses the logit or the log scale.
     offsets = np.array([-margin, margin])
     if limits.high == 1:
-        bounds = special.expit(special.logit(value) + offsets / (value * (1 - value)))
+        bounds = scipy.special.expit(scipy.special.logit(value) + offsets / (value * (1 - value)))
     elif limits.low == 0:
         bounds = value * np.exp(np.minimum(offsets / value, 50))
     else:
@@ -145,7 +145,7 @@ def _margin(terms: Sequence[tuple[int, Sequence[Score]]], alpha: float) -> float
     if variance < 1e-20:
         return 0
     dof = variance**2 / (group_var**2 / group_dof + seed_term)  # Welch-Satterthwaite.
-    return float(special.stdtrit(max(dof, 1), 1 - alpha / 2)) * math.sqrt(variance)
+    return float(scipy.special.stdtrit(max(dof, 1), 1 - alpha / 2)) * math.sqrt(variance)
 
 
 def _seed_variance(runs: Sequence[Score]) -> tuple[float, float]:

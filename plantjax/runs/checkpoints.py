@@ -121,8 +121,9 @@ class Writer:
                 )
                 metadata = {**record, _CHECKSUM: _checksum(arrays, record)}
                 with _silence_orbax(), _checkpointer() as checkpointer:
+                    shared = {key: array.view(_Snapshot) for key, array in arrays.items()}
                     checkpointer.save(
-                        self._folder / name, arrays, force=True, custom_metadata=metadata
+                        self._folder / name, shared, force=True, custom_metadata=metadata
                     )
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             for partial in self._folder.glob("*.orbax-checkpoint-tmp*"):
@@ -138,6 +139,13 @@ class Writer:
             if path.name.startswith(("best-", "latest-")) and path.name not in keep:
                 shutil.rmtree(path)
         self._last_seconds = time.monotonic() - self._last_start
+
+
+class _Snapshot(np.ndarray):
+    """An array that nothing changes, so that Orbax need not copy it before writing it."""
+
+    def __deepcopy__(self, _: object) -> Any:
+        return np.asarray(self)
 
 
 def _best_name(epoch: int) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import grain
@@ -50,6 +50,11 @@ class _Decoded(NamedTuple):
     error: UnreadablePhoto | None = None
 
 
+class _Batching(NamedTuple):
+    views: int  # In one batch, over all devices.
+    batches: int
+
+
 class Inference:
     def __init__(
         self,
@@ -70,15 +75,20 @@ class Inference:
         self.segmenter = (
             Inference(folder.segmenter(), devices, platform) if manifest.segmenter else None
         )
-        # Scoring at the end of training pads every batch, so that val and test compile only once.
-        self._pads_batches = bool(epoch)
         model.weights = self._weights = devices.replicate(model.weights)  # Frees the host's copy.
         jit = functools.partial(devices.jit, options=operations.compiler_options)
-        self._forward = {v: jit(functools.partial(model.outputs, views=v)) for v in VIEWS}
-        self._precompute = {
-            v: jit(functools.partial(model.winograd_filters, views=v)) for v in VIEWS
-        }
+        # Views are merged apart from the model, so that it compiles once for every kind of views.
+        self._forward, self._precompute = jit(model.outputs), jit(model.winograd_filters)
+        self._merge = {v: jit(functools.partial(model.merged, views=v)) for v in VIEWS}
+        self._filters: dict[int, list[jax.Array]] = {}  # By the number of views in a batch.
+        self._shared: _Batching | None = None
         self._grad_cam = jit(model.network.grad_cam)
+
+    def share_program(self, photos_by_split: Mapping[str, int]) -> None:
+        """Chooses one batch shape for these jobs and any later ones, so that they compile once."""
+        counts = [n * len(VIEWS[self._views(split)]) for split, n in photos_by_split.items()]
+        size = self._batching(max(counts), len(VIEWS[self._views("test")])).views
+        self._shared = _Batching(size, sum(math.ceil(count / size) for count in counts))
 
     def outputs(
         self, photos: Sequence[decode.Source], split: str = "test", *, with_maps: bool = False
@@ -89,13 +99,11 @@ class Inference:
         """
         if not len(photos):
             return
-        views = "centre" if split == "val" else self.model.manifest.config.data.test_views
-        batch_size = self._batch_size(len(photos), len(VIEWS[views]))
+        views = self._views(split)
+        per_photo = len(VIEWS[views])
+        batching = self._shared or self._batching(len(photos) * per_photo, per_photo)
+        batch_size = batching.views // per_photo
         starts = range(0, len(photos), batch_size)
-        should_precompute = (
-            len(starts) >= _MIN_BATCHES_TO_PRECOMPUTE and self.model.can_precompute_filters
-        )
-        filters: list[jax.Array] | None = None if should_precompute else []
         with (
             self._decoded(photos, batch_size, views) as batches,
             console.progress(split, len(photos)) as bar,
@@ -105,10 +113,9 @@ class Inference:
                 images = np.stack([photo.views for photo in decoded.values()])
                 segmented = list(itertools.islice(segmenter_outputs, batch_size))
                 batch = self._shard(images, self._input_masks(segmented, images, views))
-                if filters is None:
-                    filters = jax.block_until_ready(self._precompute[views](self._weights, *batch))
-                merged, features = self._forward[views](self._weights, *batch, filters)
-                merged = np.array(merged)
+                filters = self._filters_for(batching, batch)
+                by_view, features = self._forward(self._weights, *batch, filters)
+                merged = np.array(self._merge[views](by_view) if per_photo > 1 else by_view)
                 maps = self._activation_maps(merged, features, views) if with_maps else {}
                 for i, output in enumerate(merged[: len(photos) - start]):
                     _, size, error = decoded.get(i, (None, (0, 0), None))
@@ -120,13 +127,27 @@ class Inference:
         assert isinstance(self.task, Segmenter)
         return self.task.mask(output, size)
 
-    def _batch_size(self, num_photos: int, num_views: int) -> int:
+    def _views(self, split: str) -> str:
+        return "centre" if split == "val" else self.model.manifest.config.data.test_views
+
+    def _batching(self, views: int, per_photo: int) -> _Batching:
+        """How to batch that many views, so that each device gets whole photos."""
         pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.is_dense else 1)
-        views = min(self._platform.inference_views, self._platform.inference_pixels // pixels)
-        capacity = max(views // num_views, 1)
+        most = min(self._platform.inference_views, self._platform.inference_pixels // pixels)
+        unit = per_photo * self._devices.count
         # Rounding up to a power of two limits the number of batch shapes to compile.
-        needed = 2 ** math.ceil(math.log2(math.ceil(num_photos / self._devices.count)))
-        return self._devices.count * (capacity if self._pads_batches else min(capacity, needed))
+        needed = 2 ** math.ceil(math.log2(math.ceil(views / unit)))
+        size = unit * min(max(most // per_photo, 1), needed)
+        return _Batching(size, math.ceil(views / size))
+
+    def _filters_for(self, batching: _Batching, batch: Any) -> list[jax.Array]:
+        """The precomputed Winograd filters, or none where they would not repay their cost."""
+        if batching.batches < _MIN_BATCHES_TO_PRECOMPUTE or not self.model.can_precompute_filters:
+            return []
+        if batching.views not in self._filters:  # They are large, so only the last set is kept.
+            filters = jax.block_until_ready(self._precompute(self._weights, *batch))
+            self._filters = {batching.views: filters}
+        return self._filters[batching.views]
 
     @contextlib.contextmanager
     def _decoded(

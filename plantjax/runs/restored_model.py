@@ -72,7 +72,7 @@ class RestoredModel:
         return self.network.kernels.convolve is CPU_KERNELS.convolve and not is_custom
 
     def winograd_filters(
-        self, weights: Weights, images: jax.Array, input_masks: jax.Array | None, views: str
+        self, weights: Weights, images: jax.Array, input_masks: jax.Array | None
     ) -> list[jax.Array]:
         """Precomputes the transformed convolution kernels for batches of this shape.
 
@@ -84,13 +84,8 @@ class RestoredModel:
             kernels.append(transformed)
             return transformed
 
-        self._outputs(
-            self.network.with_kernels(with_filter_hook(capture)),
-            weights,
-            images,
-            input_masks,
-            views,
-        )
+        network = self.network.with_kernels(with_filter_hook(capture))
+        self._outputs(network, weights, images, input_masks)
         return kernels
 
     def outputs(
@@ -99,36 +94,31 @@ class RestoredModel:
         images: jax.Array,
         input_masks: jax.Array | None,
         filters: Sequence[jax.Array] = (),
-        *,
-        views: str,
     ) -> tuple[jax.Array, Features | None]:
-        """Returns the merged outputs, float32 [B, ...], and the features of each view.
+        """Returns each view's output, float32 [N, ...], and its features.
 
-        `images` are uint8 [B * V, S, S, 3], and `input_masks` are a segmenter's [B * V, S, S].
+        `images` are uint8 [N, S, S, 3], and `input_masks` are a segmenter's [N, S, S].
         """
         network, remaining = self.network, iter(filters)
         if filters:
             network = network.with_kernels(with_filter_hook(lambda _: next(remaining)))
-        return self._outputs(network, weights, images, input_masks, views)
+        return self._outputs(network, weights, images, input_masks)
 
     def _outputs(
-        self,
-        network: Network,
-        weights: Weights,
-        images: jax.Array,
-        input_masks: jax.Array | None,
-        views: str,
+        self, network: Network, weights: Weights, images: jax.Array, input_masks: jax.Array | None
     ) -> tuple[jax.Array, Features | None]:
         inputs = append_mask_channel(self.preprocessing.normalise(images), input_masks)
-        features = network.features(weights, inputs) if network.has_separate_head else None
-        if features is None:
-            outputs = network.infer(weights, inputs)
-        else:
-            outputs = network.top().infer(weights, features)
+        if not network.has_separate_head:
+            return network.infer(weights, inputs), None
+        features = network.features(weights, inputs)
+        return network.top().infer(weights, features), features
+
+    def merged(self, outputs: jax.Array, views: str) -> jax.Array:
+        """Merges the outputs for each photo's views: [B * V, ...] -> [B, ...]."""
         if len(VIEWS[views]) == 1:
-            return outputs, features
+            return outputs
         outputs = outputs.reshape(-1, len(VIEWS[views]), *outputs.shape[1:])
-        return self.task.merge_views(outputs, VIEWS[views]), features
+        return self.task.merge_views(outputs, VIEWS[views])
 
     def signature(self) -> list[float]:
         """Fingerprints a custom model by random projections of its output for a fixed input.

@@ -1,7 +1,7 @@
 """Temperature scaling (Guo et al. 2017), so that a confidence is how often the answer is right."""
 
 import numpy as np
-import scipy.special
+import scipy
 
 from plantjax.tasks.figures import Reliability
 
@@ -12,8 +12,6 @@ _BINS = 10
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
     """The divisor of the logits [N, K] that minimises the cross-entropy on the targets [N]."""
-    from scipy import optimize  # Slow to import.
-
     if np.sum(logits.argmax(axis=1) != targets) < LEAST_ERRORS:
         return 1.0
 
@@ -21,12 +19,16 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
         scaled = scipy.special.log_softmax(logits.astype(np.float64) / temperature, axis=1)
         return -scaled[np.arange(len(targets)), targets].mean()
 
-    return round(float(optimize.minimize_scalar(loss, bounds=BOUNDS, method="bounded").x), 3)
+    best = scipy.optimize.minimize_scalar(loss, bounds=BOUNDS, method="bounded")
+    return round(float(best.x), 3)
 
 
 def probabilities(logits: np.ndarray, temperature: float) -> np.ndarray:
     """[..., K] -> float64 [..., K]."""
-    return scipy.special.softmax(logits.astype(np.float64) / temperature, axis=-1)
+    scaled = logits.astype(np.float64) / temperature
+    # SciPy's softmax would add a third of a second of imports to `predict`.
+    odds = np.exp(scaled - scaled.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def reliability(logits: np.ndarray, targets: np.ndarray, temperature: float) -> Reliability:

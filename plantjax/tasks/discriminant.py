@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy
 
 _SHRINKAGES = (0.01, 0.03, 0.1, 0.5)  # Added to the covariance of standardised features.
 _LOGIT_SCALES = np.geomspace(0.01, 2, 16)

@@ -11,6 +11,7 @@ import numpy as np
 
 from plantjax.core.devices import Devices
 from plantjax.core.parallel import THREADS, prefetched
+from plantjax.data.images import cache
 from plantjax.training.batch_order import InOrder, Shuffled
 
 Batch = dict[str, Any]
@@ -45,7 +46,7 @@ class Feed:
         batches = grain.MapDataset.range(_MAX_STEPS).map(self.rows)
         batches = batches.map(functools.partial(gather, self._streamed))
         if self._on_host:
-            batches = batches.map_with_index(self._on_host)
+            batches = batches.map(self._released).map_with_index(self._on_host)
         return batches.map(self._devices.shard)
 
     def rows(self, step: int) -> Batch:
@@ -53,6 +54,11 @@ class Feed:
         own = self._devices.local_rows(self.order.batch_size)
         batch = {name: rows[own] for name, rows in self.order(step).items()}
         return batch if self._subset is None else batch | {"rows": self._subset[batch["rows"]]}
+
+    def _released(self, batch: Batch) -> Batch:
+        """Mapping the pages again in the next epoch costs little beside augmenting them."""
+        cache.release_pages(self._streamed["images"])
+        return batch
 
     def load(self, step: int) -> Batch:
         return self.pipeline()[step]

@@ -15,6 +15,7 @@ from plantjax.runs.folder import RunFolder
 from plantjax.runs.inference import Inference
 from plantjax.runs.manifest import Manifest
 from plantjax.runs.report import page
+from plantjax.runs.report.maps import MapKeeper
 from plantjax.tasks.capabilities import Calibrated
 from plantjax.training import examples, manifests
 from plantjax.training.history import History
@@ -28,11 +29,14 @@ def finish(
     (best_epoch,) = history.best_epochs(1)
     with history.stopwatch.timing("score"):
         inference = Inference(folder, plan.devices, plan.platform, manifest, best_epoch)
-        scores = {
-            name: scoring.score(inference, data, samples, name)
+        held_out = {
+            name: samples
             for name in data.split_names
             if name != "train" and (samples := data.samples_in(name))
         }
+        inference.share_program({name: len(samples) for name, samples in held_out.items()})
+        model = MapKeeper(inference, "test" if "test" in held_out else "val")
+        scores = {name: scoring.score(model, data, own, name) for name, own in held_out.items()}
     if not devices.is_main_process():
         return
     task, temperature = inference.task, 1.0
@@ -43,6 +47,7 @@ def finish(
     csv_files.write_records(folder.predictions, list(rows[0]), rows)
     if jax.process_count() > 1:  # The others have left, so the report's maps are drawn here alone.
         inference = Inference(folder, Devices.first_local(), plan.platform, manifest, best_epoch)
+        model = MapKeeper(inference, model.split)
     memory = jax.local_devices()[0].memory_stats() or {}
     result = {
         "val": {},
@@ -68,7 +73,7 @@ def finish(
         plan.augmenter.is_enabled,
         examples.draw(plan, data),
     )
-    page.write(folder, inference, data, scores, result, training)
+    page.write(folder, model, data, scores, result, training)
     storage.write_json(folder.result, result | {"seconds": history.stopwatch.read()})
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import mmap
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -177,3 +178,12 @@ def array(
     except (FileNotFoundError, ValueError, EOFError):  # The entry was partly removed or copied.
         cache_space.remove(entry)
         return np.asarray(np.load(storage.cached(name, build) / _ARRAY_FILE, mmap_mode="r"))
+
+
+def release_pages(rows: np.ndarray) -> None:
+    """Stops counting what was read of a cached array as this process's memory. It stays valid."""
+    owner: object = rows
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap):
+        owner.madvise(mmap.MADV_DONTNEED)

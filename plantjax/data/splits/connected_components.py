@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
+import scipy
 
 from plantjax.data.index import Link
 
@@ -22,8 +22,10 @@ def linked_clusters(links: Sequence[Collection[Link]]) -> list[list[int]]:
 
 def components(pairs: np.ndarray, count: int) -> np.ndarray:
     """The cluster id of each of `count` photos, given the edges `pairs` [P, 2]: int [count]."""
-    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
-    return csgraph.connected_components(graph, directed=False)[1]
+    graph = scipy.sparse.coo_array(
+        (np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count)
+    )
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def clusters(pairs: np.ndarray, count: int) -> list[list[int]]:

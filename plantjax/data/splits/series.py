@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
+import scipy
 
 from plantjax.core.naming import natural_key
 from plantjax.data.splits.similarity import Similarity
@@ -71,8 +71,8 @@ def order_by_similarity(
     """For names that do not encode time: an order that keeps the ends of `links` [P, 2] close."""
     scene = np.unique(links)
     ends = np.searchsorted(scene, links).T
-    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(scene),) * 2)
-    order = scene[csgraph.reverse_cuthill_mckee(graph.tocsr())]
+    graph = scipy.sparse.coo_array((np.ones(len(links)), tuple(ends)), shape=(len(scene),) * 2)
+    order = scene[scipy.sparse.csgraph.reverse_cuthill_mckee(graph.tocsr())]
     is_series = _is_gradual(similarity, order, copy_ids, classes, _MAX_RATIO_BY_SIMILARITY)
     return order if is_series else None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from plantjax.core.parallel import THREADS, thread_map
 
@@ -49,10 +49,9 @@ class Similarity:
 
     def candidates(self, among: np.ndarray) -> np.ndarray:
         """int [P, 2]: each photo of `among` [M], paired with its nearest neighbours in `among`."""
-        from scipy.spatial import KDTree  # Slow to import, and `predict` does not need it.
 
         rows = among[np.count_nonzero(self._detail, axis=(1, 2))[among] > 0]
-        _, nearest = KDTree(self._descriptors[rows]).query(
+        _, nearest = scipy.spatial.KDTree(self._descriptors[rows]).query(
             self._descriptors[rows],
             k=NUM_NEIGHBOURS + 1,
             eps=_SEARCH_EPS,
@@ -107,10 +106,10 @@ def _features(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Returns the band-passed detail and its soft-clipped texture, each int8 [N, S, S], and unit
     descriptors [N, D] for the neighbour search, which are invariant to flips and quarter turns.
     """
-    spectrum = fft.dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho")
+    spectrum = scipy.fft.dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho")
     frequency = np.hypot(*np.indices(spectrum.shape[1:], np.float32))
     band = np.minimum(frequency / _BAND[0], 1) ** 2 * np.exp(-((frequency / _BAND[1]) ** 4))
-    detail = _standardised(fft.idctn(spectrum * band, axes=(1, 2), norm="ortho"), _MIN_DETAIL)
+    detail = _standardised(scipy.fft.idctn(spectrum * band, axes=(1, 2), norm="ortho"), _MIN_DETAIL)
     # Soft clipping makes the inside of a leaf count as much as its edge.
     texture = _standardised(np.tanh(detail), 0)
 

@@ -17,7 +17,7 @@ from plantjax.models.kernels.winograd import FilterHook
 
 # Below these sizes, Winograd's transforms cost more than they save.
 _MIN_CHANNELS = 32
-_MIN_OUTPUT_PIXELS = 512
+_MIN_OUTPUT_PIXELS = 256
 
 
 def fastest(
@@ -47,7 +47,8 @@ def fastest(
         and len(x) * math.prod(size) >= 4 * _MIN_OUTPUT_PIXELS
     ):
         return _polyphase(x, kernel, pad, size, hook)
-    return stock.convolve(x, kernel, stride, pad)
+    # The barriers keep it out of a neighbouring reduction's fusion, where it would run slowly.
+    return barrier(stock.convolve(barrier(x), kernel, stride, pad))
 
 
 convolve = jax.jit(fastest, static_argnums=(2, 3))  # Traced once for all layers of one shape.

@@ -82,7 +82,7 @@ class Program:
             )
 
         images, input_masks = jax.tree.map(stack_views, (images, input_masks))
-        return model.outputs(model.weights, images, input_masks, views=kind)[0]
+        return model.merged(model.outputs(model.weights, images, input_masks)[0], kind)
 
 
 def _resized(x: jax.Array, size: int) -> jax.Array:

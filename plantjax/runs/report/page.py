@@ -13,8 +13,8 @@ from plantjax.data.masks.drawing import CLASS_COLOURS
 from plantjax.data.splits import notes
 from plantjax.runs import results
 from plantjax.runs.folder import RunFolder
-from plantjax.runs.inference import Inference, ModelOutput
 from plantjax.runs.report import plots, thumbnails
+from plantjax.runs.report.maps import MapKeeper
 from plantjax.runs.scoring import SplitScore
 from plantjax.tasks.figures import Gallery, Table
 
@@ -31,27 +31,18 @@ class TrainingSummary(NamedTuple):
 
 def write(
     folder: RunFolder,
-    inference: Inference,
+    model: MapKeeper,
     data: Dataset,
     scores: Mapping[str, SplitScore],
     result: results.Result,
     training: TrainingSummary,
 ) -> None:
-    manifest, task = inference.model.manifest, inference.task
-    split = "test" if "test" in scores else "val"
+    manifest, task, split = model.inference.model.manifest, model.task, model.split
     headline = scores[split].headline
     figures = [*_subset_tables(headline.by_subset()), *headline.task.figures(headline.images)]
     photos = data.photos_of(headline.samples)
     paths = [photo.path for photo in photos]
-    # A map costs about as much as a prediction, so only the photos that are shown get one.
-    galleries = [f for f in figures if isinstance(f, Gallery) and inference.has_maps]
-    in_galleries = [i for gallery in galleries for i in gallery.captions]
-    outputs = inference.outputs([paths[i] for i in in_galleries], split, with_maps=True)
-    maps = {
-        i: output.activations
-        for i, output in zip(in_galleries, outputs, strict=True)
-        if isinstance(output, ModelOutput)
-    }
+    maps = model.maps([paths[i] for f in figures if isinstance(f, Gallery) for i in f.captions])
     html.write(
         folder.report,
         "report.html",
@@ -68,7 +59,7 @@ def write(
         figures=figures,
         samples=headline.samples,
         has_maps=bool(maps),
-        thumbnails=lambda i: thumbnails.with_map(paths[i], data.reading, maps.get(i)),
+        thumbnails=lambda i: thumbnails.with_map(paths[i], data.reading, maps.get(paths[i])),
         mask_pictures=lambda i, *masks: thumbnails.with_masks(photos[i], *masks),
         embedded=lambda images: list(map(thumbnails.embedded, images)),
         class_colours=CLASS_COLOURS.tolist(),
