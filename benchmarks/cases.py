@@ -51,7 +51,7 @@ _PLANTVILLAGE_IMAGES = 54_000
 _FULL_SIZE_GIGABYTES = 40  # An estimate: JAX takes 75%, for 11 GB of photos and a step of 15 GB.
 
 
-def cpu(peer_precision: str) -> Mode:
+def cpu(precision: str, peer_precision: str) -> Mode:
     return Mode(
         "cpu",
         {
@@ -68,7 +68,7 @@ def cpu(peer_precision: str) -> Mode:
             "segnet-8": Case("cvppp_segnet", 8, 48, _SMALL, held_out=16),
             "counter-8": Case("cvppp_counter", 8, 48, _SMALL | _NO_MASKS, held_out=16),
         },
-        {"train.epochs": 3, "train.precision": "float32"},
+        {"train.epochs": 3, "train.precision": precision},
         peer_precision,
         held_out=256,
         compile=None,
@@ -129,7 +129,7 @@ def rehearsal() -> Mode:
 
 
 MODES: dict[str, Callable[[], Mode]] = {
-    "cpu": lambda: cpu(machine.fastest_cpu_precision()),
+    "cpu": lambda: cpu(*machine.cpu_precisions()),
     "gpu": lambda: gpu(*machine.first_gpu()),
     "rehearsal": rehearsal,
 }

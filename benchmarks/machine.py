@@ -2,14 +2,15 @@
 
 import os
 import subprocess
-from pathlib import Path
 
-from plantjax.core import nvidia
+from plantjax.core import hardware, nvidia
 
 
-def fastest_cpu_precision() -> str:
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16", "bf16"} else "float32"
+def cpu_precisions() -> tuple[str, str]:
+    """plantjax's default, and the peer's fastest."""
+    flags = hardware.cpu_flags()
+    has_bfloat16 = flags & {"avx512_bf16", "amx_bf16", "bf16"}
+    return hardware.for_cpu(flags).precision, "bfloat16" if has_bfloat16 else "float32"
 
 
 def first_gpu() -> tuple[float, str]:

@@ -64,7 +64,7 @@ def peak(settings: Settings) -> dict[str, Any]:
 
 def options(settings: Settings) -> dict[str, Any]:
     """Candidate ways to run the step, each with its input pipeline, against the defaults."""
-    base = hardware.GPU if settings["on_gpu_path"] else hardware.CPU
+    base = hardware.GPU if settings["on_gpu_path"] else hardware.start()
     default = kernels.KERNELS[base.kernels]
 
     def with_kernels(**changes: Any) -> hardware.Platform:

@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("support")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that tests start.
+os.environ["PLANTJAX_CPU_FLAGS"] = "avx2"  # So that runs are in float32 on any machine.
 # The tests' runs are nearly all compilation, and this cuts its time by a third or more.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_platforms", "cpu")

@@ -284,8 +284,8 @@ class Train:
     precision: str = key(
         "auto",
         "The number format that layers compute in. Both 16-bit formats are mixed precision, and "
-        "`float16` scales the loss. `auto` is `bfloat16` on a GPU that supports it, `float16` on a "
-        "T4 or V100, and otherwise `float32`.",
+        "`float16` scales the loss. `auto` is `bfloat16` on a GPU that supports it and on a CPU "
+        "with AVX-512 bfloat16, `float16` on a T4 or V100, and otherwise `float32`.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     mask_loss: str = key(

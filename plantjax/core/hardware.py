@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import warnings
 from collections.abc import Iterable, Set
 from pathlib import Path
@@ -93,7 +94,8 @@ def start() -> Platform:
         console.mute()
     if device.platform == "cpu":
         nvidia.check_no_unused_gpu()
-        return for_cpu(cpu_flags())
+        # Processes must compile the same programs, and their CPUs may differ.
+        return for_cpu(cpu_flags()) if jax.process_count() == 1 else CPU
     own = _card(device)
     nvidia.check_cudnn_version(device.device_kind, own.capability)
     capability, memory = _weakest_card or own
@@ -107,11 +109,15 @@ def start() -> Platform:
 
 def cpu_flags() -> set[str]:
     """The names of the CPU's instruction sets. Only Linux lists them."""
+    if (given := os.environ.get("PLANTJAX_CPU_FLAGS")) is not None:
+        return set(given.split())
     listing = Path("/proc/cpuinfo")
     return set(listing.read_text().split()) if listing.exists() else set()
 
 
 def for_cpu(flags: Set[str]) -> Platform:
+    if "avx512_bf16" in flags:  # XLA then multiplies bfloat16 matrices at twice float32's rate.
+        return dataclasses.replace(CPU, precision="bfloat16")
     if "avx2" in flags and "avx512f" not in flags:
         return dataclasses.replace(CPU, kernels="avx2")
     return CPU

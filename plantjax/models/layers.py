@@ -66,14 +66,15 @@ class Depthwise(nnx.Module):
         return kernels.in_use().depthwise(x.astype(self.dtype), self.kernel[...].astype(self.dtype))
 
 
+class _Dense(nnx.Linear):
+    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
+        assert self.bias is not None
+        y = kernels.in_use().multiply(x.astype(self.dtype), self.kernel[...])
+        return y + jnp.broadcast_to(self.bias[...].astype(self.dtype), y.shape)
+
+
 def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(
-        inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, dot_general=_multiply, rngs=rngs
-    )
-
-
-def _multiply(x: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
-    return kernels.in_use().multiply(x, kernel)
+    return _Dense(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, rngs=rngs)
 
 
 def head(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear:

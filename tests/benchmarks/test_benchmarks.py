@@ -2,12 +2,16 @@
 
 import collections
 import math
+import os
 import re
+import subprocess
 import sys
 import tomllib
+import zipfile
+from pathlib import Path
 
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, read_json
 
 import bundle
 import jobs
@@ -32,7 +36,7 @@ def test_ratios_are_of_medians_and_leave_out_first_epochs():
         "alexnet-32/cold/peer": {"epochs": [1, 50], "wall_seconds": 30},
         "alexnet-32/step/peer": {"error": "no torch"},
     }
-    text = summary.text(cpu("bfloat16"), results)
+    text = summary.text(cpu("float32", "bfloat16"), results)
     assert "| | plantjax, float32 | PyTorch, bfloat16 | ratio |" in text
     assert "| whole epochs, images/s | 100.0 (90.0 to 140.0) | 50.0 | 2.00 |" in text
     assert "| whole command, cold, s | 10.0 | 30.0 | 3.00 |" in text
@@ -66,6 +70,29 @@ def test_the_bundle_provides_every_required_package_but_those_of_tfds():
     required = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
     tfds = {"tensorflow-datasets", "beautifulsoup4", "importlib-resources"}
     assert required - {*bundle.INSTALLED, *bundle.WHEELS} == tfds
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+def test_a_bundle_installs_its_wheels_and_runs_a_job_on_its_photos(leaves, tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "lacking-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("sitecustomize.py", "print('The wheel is installed.')")
+        wheel.writestr("lacking-1.dist-info/METADATA", "Name: lacking\nVersion: 1\n")
+        wheel.writestr("lacking-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+        wheel.writestr("lacking-1.dist-info/RECORD", "")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setattr(bundle, "SIZES", {"train": 16, "val": 8, "test": 4})
+    folder, results = tmp_path / "bundle", tmp_path / "results.json"
+    options = f"--data={leaves}", f"--out={folder}", "--wheels=lacking"
+    monkeypatch.setattr(sys, "argv", ["bundle.py", *options])
+    bundle.main()
+    command = "bash", folder / "run.sh", results, "--mode=rehearsal", "--only=pipeline/ours"
+    output = subprocess.check_output(command, cwd=REPOSITORY, text=True)
+    assert "The wheel is installed." in output
+    assert min(read_json(results)["jobs"]["pipeline/ours"]["rates"]) > 0
 
 
 def test_collective_bytes_are_read_from_the_program():

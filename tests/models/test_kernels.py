@@ -1,5 +1,7 @@
 """The CPU's fast operations, and the GPU's candidates, against XLA's own: values and gradients."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from support import make_trainer
 from gpu_kernels import GPU_KERNELS
 from plantjax.core import hardware
 from plantjax.core.devices import Devices
-from plantjax.models.kernels import CPU_KERNELS, XLA_KERNELS
+from plantjax.models.kernels import AVX2_KERNELS, CPU_KERNELS, XLA_KERNELS
 from plantjax.models.network import Network
 
 
@@ -61,6 +63,7 @@ def assert_equal_to_stock(operation, devices, tolerance, *arguments, kernels=CPU
         ((15, 14), 32, 1, 2, 0, "product"),
         ((10, 11), 1, 2, 3, 0, "direct"),
         ((2, 3), 32, 3, 1, 1, "direct"),
+        ((9, 9), 32, 3, 1, 1, "winograd"),
     ],
 )
 def test_convolutions_equal_xlas(size, channels, kernel, stride, pad, form, devices):
@@ -151,20 +154,82 @@ def test_depthwise_convolutions_equal_xlas(size, kernel, devices):
     ],
 )
 def test_pooled_convolutions_equal_xlas(size, channels, kernel, stride, pad, window, devices):
+    arguments = normal(4, *size, channels), normal(kernel, kernel, channels, 15)
+    assert_equal_to_stock(_pooled(stride, pad, window), devices, 3e-5, *arguments)
+
+
+def _convolve(stride, pad):
+    return lambda kernels, x, weights: kernels.convolve(x, weights, stride, pad)
+
+
+def _pooled(stride, pad, window):
     def pooled(kernels, x, weights):
         if kernels.convolve_and_pool:
             return kernels.convolve_and_pool(x, weights, stride, pad, window)
         return kernels.max_pool(kernels.convolve(x, weights, stride, pad), window, window, 0)
 
-    arguments = normal(4, *size, channels), normal(kernel, kernel, channels, 15)
-    assert_equal_to_stock(pooled, devices, 3e-5, *arguments)
+    return pooled
 
 
-def test_a_whole_model_has_the_same_outputs_with_either():
+@pytest.mark.parametrize(
+    ("operation", "shapes", "error", "bfloat16_products"),
+    [
+        (_convolve(1, 1), [(8, 28, 28, 64), (3, 3, 64, 64)], 0.013, 3),
+        (_convolve(1, 1), [(8, 15, 15, 64), (3, 3, 64, 64)], 0.013, 3),
+        (_convolve(4, 2), [(8, 63, 63, 3), (11, 11, 3, 64)], 0.013, 3),
+        (_convolve(1, 2), [(8, 12, 12, 64), (5, 5, 64, 64)], 0.002, 0),
+        (_convolve(1, 0), [(8, 14, 14, 128), (1, 1, 128, 128)], 0.002, 3),
+        (_convolve(2, 1), [(8, 14, 14, 32), (3, 3, 32, 32)], 0.002, 0),
+        (lambda kernels, *a: kernels.depthwise(*a), [(8, 9, 9, 20), (3, 3, 1, 20)], 0.002, 0),
+        (_pooled(2, 4, 4), [(2, 62, 62, 3), (10, 10, 3, 15)], 0.002, 0),
+    ],
+)
+def test_bfloat16_is_close_to_float32(operation, shapes, error, bfloat16_products):
+    """Rounding a result to bfloat16 alone gives a relative error of 0.0017."""
+    rounded = [normal(*shape).astype(jnp.bfloat16) for shape in shapes]
+    exact = [array.astype(np.float32) for array in rounded]
+    cotangent = normal(*jax.eval_shape(lambda: operation(XLA_KERNELS, *exact)).shape)
+
+    def program(kernels, arguments):
+        def run(*arguments):
+            y, pull_back = jax.vjp(lambda *arguments: operation(kernels, *arguments), *arguments)
+            return y, *pull_back(cotangent.astype(jnp.bfloat16).astype(y.dtype))
+
+        options = dict(kernels.compiler_options)
+        return jax.jit(run, compiler_options=options).lower(*arguments).compile()
+
+    ours = program(CPU_KERNELS, rounded)
+    for actual, expected in zip(ours(*rounded), program(XLA_KERNELS, exact)(*exact), strict=True):
+        assert actual.dtype == jnp.bfloat16
+        difference = np.asarray(actual, np.float32) - expected
+        assert np.linalg.norm(difference) < error * np.linalg.norm(expected)
+    # XLA widens the operands of a product that it has no bfloat16 kernel for.
+    text = ours.as_text()
+    operands = re.findall(r" dot\((\S+),", text)
+    assert sum(f"{name} = bf16[" in text for name in operands) == bfloat16_products
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision", "kernels"),
+    [
+        ("avx2", "float32", "avx2"),
+        ("avx2 avx512f", "float32", "cpu"),
+        ("avx2 avx512f avx512_bf16", "bfloat16", "cpu"),
+        ("asimd bf16", "float32", "cpu"),
+        ("", "float32", "cpu"),
+    ],
+)
+def test_a_cpus_flags_decide_its_precision_and_kernels(flags, precision, kernels):
+    platform = hardware.for_cpu(set(flags.split()))
+    assert (platform.precision, platform.kernels) == (precision, kernels)
+
+
+@pytest.mark.parametrize("own", [CPU_KERNELS, AVX2_KERNELS])
+def test_a_whole_model_has_the_same_outputs_with_either(own):
     x = normal(4, 96, 96, 3)
     fast, stock = (
         Network("resnet18", outputs=5, image_size=96, dtype=jnp.float32, kernels=kernels)
-        for kernels in (CPU_KERNELS, XLA_KERNELS)
+        for kernels in (own, XLA_KERNELS)
     )
     weights = jax.tree.map(lambda leaf: 0.05 * np.abs(normal(*leaf.shape)), stock.shapes)
     weights = weights._replace(

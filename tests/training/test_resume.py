@@ -187,3 +187,14 @@ def test_plateaus_and_early_stopping_survive_a_resume(leaves, tmp_path, capsys, 
     assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
     (tmp_path / "resumed/result.json").unlink()  # As if stopped while scoring.
     assert run_tiny(leaves, tmp_path / "resumed", settings)["epochs"] == 7
+
+
+def test_a_cpu_with_bfloat16_trains_in_it_and_the_run_keeps_it(leaves, tmp_path, monkeypatch):
+    settings = {"model.name": "resnet18", "model.depth": 2, "data.test_views": "centre"}
+    with monkeypatch.context() as patch:
+        patch.setenv("PLANTJAX_CPU_FLAGS", "avx2 avx512f avx512_bf16")
+        interrupt(leaves, tmp_path, 3, settings)
+    result = run_tiny(leaves, tmp_path, settings)
+    assert result["devices"]["precision"] == "bfloat16"
+    losses = [epoch["train"]["loss"] for epoch in read_epochs(tmp_path)]
+    assert losses[-1] < 0.9 * losses[0]

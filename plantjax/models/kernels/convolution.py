@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from plantjax.models.kernels import stock, winograd
+from plantjax.models.kernels import dense, stock, winograd
 from plantjax.models.kernels.windows import (
     barrier,
     depth_to_space,
@@ -26,11 +26,12 @@ def fastest(
     """[B, H, W, C], [R, R, C, K] -> [B, H', W', K]."""
     side, _, channels, filters = kernel.shape
     size = [(length + 2 * pad - side) // stride + 1 for length in x.shape[1:3]]
-    if x.dtype != jnp.float32:  # Winograd is too inaccurate in lower precision.
+    if x.dtype == jnp.float16:  # Winograd's transforms could overflow.
         return stock.convolve(x, kernel, stride, pad)
     if side == 1 and not pad:
         pixels = barrier(barrier(x[:, ::stride, ::stride]).reshape(-1, channels))
-        return barrier(barrier(pixels @ kernel[0, 0]).reshape(len(x), *size, filters))
+        products = barrier(dense.multiply(pixels, kernel[0, 0]))
+        return barrier(products.reshape(len(x), *size, filters))
     folded_side = math.ceil(side / stride)
     if (
         3 <= folded_side <= winograd.LARGEST_KERNEL

@@ -28,7 +28,8 @@ def _backward(
 ) -> tuple[jax.Array, jax.Array]:
     (padded, kernel), gradient = saved, barrier(gradient)
     grad_x = _correlate(_pad(gradient, len(kernel)), kernel[::-1, ::-1])
-    return grad_x, _kernel_gradient(padded, gradient, len(kernel)).reshape(kernel.shape)
+    grad_kernel = _kernel_gradient(padded, gradient.astype(jnp.float32), len(kernel))
+    return grad_x, grad_kernel.reshape(kernel.shape).astype(kernel.dtype)
 
 
 convolve.defvjp(_forward, _backward)
@@ -60,8 +61,8 @@ def _pad(x: jax.Array, side: int) -> jax.Array:
 
 
 def _correlate(padded: jax.Array, kernel: jax.Array) -> jax.Array:
-    weights = barrier(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))
+    weights = barrier(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]).astype(jnp.float32))
     side = len(kernel)
     shifts = (tap for row in taps(padded, 1, side, 1) for tap in taps(row, 2, side, 1))
     terms = map(jnp.multiply, shifts, weights)
-    return barrier(functools.reduce(jnp.add, terms))
+    return barrier(functools.reduce(jnp.add, terms).astype(padded.dtype))

@@ -27,8 +27,10 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int, window: int
     side, _, _, filters = kernel.shape
     folded_side = math.ceil(side / stride)
     points = window + folded_side - 1
-    if x.dtype != jnp.float32 or not window < points <= min(2 * window, winograd.LARGEST_TILE):
+    if not window < points <= min(2 * window, winograd.LARGEST_TILE):
         return pooling.max_pool(convolution.convolve(x, kernel, stride, pad), window, window, 0)
+    dtype = x.dtype  # Tiles this large need float32.
+    x, kernel = x.astype(jnp.float32), kernel.astype(jnp.float32)
     rows, columns = (((n + 2 * pad - side) // stride + 1) // window for n in x.shape[1:3])
     blocks = 2 * (columns // 2 + 1)
     input_matrix, kernel_matrix, output_matrix = winograd.matrices(window, folded_side)
@@ -36,7 +38,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pad: int, window: int
     tiles = _transform_rows(_to_blocks(x, stride, blocks), input_matrix, window)
     banded = jnp.tensordot(kernel_matrix, _banded_kernel(kernel, stride, window), 1)
     y = _multiply_and_pool(tiles, banded, output_matrix)
-    return y.reshape(len(y), rows, blocks, -1)[:, :, :columns, :filters]
+    return y.reshape(len(y), rows, blocks, -1)[:, :, :columns, :filters].astype(dtype)
 
 
 def _to_blocks(x: jax.Array, stride: int, blocks: int) -> jax.Array:

@@ -21,8 +21,8 @@ def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def multiply(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """[..., C], [C, K] -> [..., K]."""
-    return lax.dot_general(x, kernel, (((x.ndim - 1,), (0,)), ((), ())))
+    """[..., C], [C, K] -> [..., K], in the dtype of `x`."""
+    return lax.dot_general(x, kernel.astype(x.dtype), (((x.ndim - 1,), (0,)), ((), ())))
 
 
 def max_pool(x: jax.Array, window: int, stride: int, pad: int) -> jax.Array:
