@@ -47,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torchvision")
-    parser.add_argument("--peer-precision", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--epochs", type=int, default=5)
     args = parser.parse_args()
@@ -55,10 +55,10 @@ def main() -> None:
     for seed in args.seeds:
         # Without groups no photo counts as leaking, so both sides score the same ones.
         overrides = {"data.path": str(args.data), "data.groups": "none"}
-        overrides |= {"train.epochs": args.epochs, "seed": seed}
+        overrides |= {"train.epochs": args.epochs, "seed": seed, "train.precision": args.precision}
         sides = {
             "plantjax": ours(overrides),
-            "PyTorch": peer(overrides | {"train.precision": args.peer_precision}, args.peer_python),
+            "PyTorch": peer(overrides, args.peer_python),
         }
         for side, accuracies in sides.items():
             scores = [100 * accuracy for accuracy in accuracies]

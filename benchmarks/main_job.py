@@ -122,8 +122,9 @@ def summary(ours: list[Run], peer: list[Run]) -> str:
         if scored != kept:
             raise ValueError(f"plantjax scored {scored} {split} photos, and the peer {kept}.")
     precisions = ", ".join(sorted({run["precision"] for run in peer}))
+    own = ", ".join(sorted({run["result"]["devices"]["precision"] for run in ours}))
     sides = {
-        "plantjax": list(map(score_ours, ours)),
+        f"plantjax, {own}": list(map(score_ours, ours)),
         f"PyTorch, {precisions}": [score_peer(run, left_out) for run in peer],
     }
     sides = {side: rows for side, rows in sides.items() if rows}
@@ -148,7 +149,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True, help="a folder for the runs' scores")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torchvision")
-    parser.add_argument("--peer-precision", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES, help="those to run")
@@ -157,17 +158,18 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     for seed in args.seeds:
         overrides = {"data.path": str(args.data), "train.epochs": args.epochs, "seed": seed}
+        overrides["train.precision"] = args.precision
         for side in args.sides:
             saved = args.out / f"{side}-{seed}.json"
             if saved.exists() and not args.again:
                 continue
             print(f"{side}, seed {seed}", flush=True)
-            log, precision = saved.with_suffix(".log"), {"train.precision": args.peer_precision}
+            log = saved.with_suffix(".log")
             storage.write_json(
                 saved,
                 run_ours(overrides, log)
                 if side == "ours"
-                else run_peer("answers", overrides | precision, log, args.peer_python),
+                else run_peer("answers", overrides, log, args.peer_python),
             )
     paths = ([args.out / f"{side}-{seed}.json" for seed in args.seeds] for side in SIDES)
     ours, peer = ([json.loads(p.read_text()) for p in own if p.exists()] for own in paths)

@@ -1,6 +1,6 @@
 """What a careful PyTorch user would write for each task. It does not import plantjax.
 
-python benchmarks/peer_recipes.py RECIPE DATA SEED RESULT.json
+python benchmarks/peer_recipes.py RECIPE DATA SEED PRECISION RESULT.json
 """
 
 import copy
@@ -46,6 +46,11 @@ def turned(*batch: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return tuple(t.rot90(turns, (2, 3)).flip(flips) if t.ndim == 4 else t for t in batch)
 
 
+def forward(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    with torch.autocast("cpu", torch.bfloat16, enabled=PRECISION == "bfloat16"):
+        return model(inputs).float()
+
+
 def fit(
     model: nn.Module,
     train: tuple[torch.Tensor, torch.Tensor],
@@ -69,7 +74,7 @@ def fit(
         for rows in torch.randperm(len(inputs)).split(batch_size)[:steps]:
             x, y = augment(inputs[rows], targets[rows])
             optimizer.zero_grad()
-            loss(model(x.contiguous(memory_format=torch.channels_last)), y).backward()
+            loss(forward(model, x.contiguous(memory_format=torch.channels_last)), y).backward()
             optimizer.step()
             schedule.step()
         model.eval()
@@ -80,7 +85,7 @@ def fit(
 
 @torch.inference_mode()
 def outputs(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    return torch.cat([model(batch) for batch in inputs.split(16)])
+    return torch.cat([forward(model, batch) for batch in inputs.split(16)])
 
 
 def segment(data: Path) -> dict[str, Any]:
@@ -187,6 +192,6 @@ RECIPES = {
 }
 
 if __name__ == "__main__":
-    recipe, data, seed, result = sys.argv[1:]
+    recipe, data, seed, PRECISION, result = sys.argv[1:]
     torch.manual_seed(int(seed))
     Path(result).write_text(json.dumps(RECIPES[recipe](Path(data))))

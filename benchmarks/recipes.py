@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import launching
+import machine
 import process
 from jobs import HERE, PEER_MALLOC
 from plantjax.core import storage
@@ -42,6 +43,7 @@ def measure(args: argparse.Namespace, side: str, seed: int) -> dict[str, float]:
                 args.recipe,
                 args.data,
                 seed,
+                machine.cpu_precisions()[1],
                 result,
             ]
         else:

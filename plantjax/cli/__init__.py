@@ -46,9 +46,11 @@ def _status_and_message(error: BaseException, command: str) -> tuple[int, str]:
 def _lasting_objects() -> Iterator[None]:
     """Keeps the garbage collector away from what the block makes, which saves half a second."""
     gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _run(command: ModuleType, args: argparse.Namespace) -> int | None:

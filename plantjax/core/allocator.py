@@ -20,22 +20,31 @@ _HUGE_PAGE_HEAP_BYTES = 2**33
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Makes glibc reuse freed memory for the rest of the process. Best called before JAX starts.
+    """Makes glibc keep freed memory for reuse. Best called before JAX starts.
 
     XLA allocates new buffers for each step. By default glibc would map fresh pages for them every
     time, at the cost of a page fault each.
     """
-    if _HAS_GLIBC and "GLIBC_TUNABLES" not in os.environ:
+    if _may_tune():
         for setting, value in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(setting, value)
-        # NumPy requests huge pages for a large array. Freeing it leaves a heap that uses them.
-        with contextlib.suppress(MemoryError):
-            np.empty(_HUGE_PAGE_HEAP_BYTES, np.uint8)
+        _extend_heap_with_huge_pages()
         # CPU steps then allocate on the main thread, the only one whose heap holds large blocks.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def release_freed_memory() -> None:
-    """Returns freed pages to the system. Call it where the sizes that are allocated change."""
-    if _HAS_GLIBC:
+    """Returns the kept memory to the system. Call it where the sizes that are allocated change."""
+    if _may_tune():
         ctypes.CDLL(None).malloc_trim(0)
+        _extend_heap_with_huge_pages()
+
+
+def _may_tune() -> bool:
+    return _HAS_GLIBC and "GLIBC_TUNABLES" not in os.environ
+
+
+def _extend_heap_with_huge_pages() -> None:
+    """NumPy requests huge pages for a large array. Freeing it leaves a heap that uses them."""
+    with contextlib.suppress(MemoryError):
+        np.empty(_HUGE_PAGE_HEAP_BYTES, np.uint8)

@@ -51,7 +51,7 @@ class _Decoded(NamedTuple):
 
 
 class _Batching(NamedTuple):
-    views: int  # In one batch, over all devices.
+    size: int  # Views in one batch, over all devices.
     batches: int
 
 
@@ -87,7 +87,7 @@ class Inference:
     def share_program(self, photos_by_split: Mapping[str, int]) -> None:
         """Chooses one batch shape for these jobs and any later ones, so that they compile once."""
         counts = [n * len(VIEWS[self._views(split)]) for split, n in photos_by_split.items()]
-        size = self._batching(max(counts), len(VIEWS[self._views("test")])).views
+        size = self._batching(max(counts), len(VIEWS[self._views("test")])).size
         self._shared = _Batching(size, sum(math.ceil(count / size) for count in counts))
 
     def outputs(
@@ -102,7 +102,7 @@ class Inference:
         views = self._views(split)
         per_photo = len(VIEWS[views])
         batching = self._shared or self._batching(len(photos) * per_photo, per_photo)
-        batch_size = batching.views // per_photo
+        batch_size = batching.size // per_photo
         starts = range(0, len(photos), batch_size)
         with (
             self._decoded(photos, batch_size, views) as batches,
@@ -130,24 +130,24 @@ class Inference:
     def _views(self, split: str) -> str:
         return "centre" if split == "val" else self.model.manifest.config.data.test_views
 
-    def _batching(self, views: int, per_photo: int) -> _Batching:
+    def _batching(self, num_views: int, per_photo: int) -> _Batching:
         """How to batch that many views, so that each device gets whole photos."""
         pixels = self._preprocessing.image_size**2 * (_DENSE_COST if self.is_dense else 1)
         most = min(self._platform.inference_views, self._platform.inference_pixels // pixels)
         unit = per_photo * self._devices.count
         # Rounding up to a power of two limits the number of batch shapes to compile.
-        needed = 2 ** math.ceil(math.log2(math.ceil(views / unit)))
+        needed = 2 ** math.ceil(math.log2(math.ceil(num_views / unit)))
         size = unit * min(max(most // per_photo, 1), needed)
-        return _Batching(size, math.ceil(views / size))
+        return _Batching(size, math.ceil(num_views / size))
 
     def _filters_for(self, batching: _Batching, batch: Any) -> list[jax.Array]:
         """The precomputed Winograd filters, or none where they would not repay their cost."""
         if batching.batches < _MIN_BATCHES_TO_PRECOMPUTE or not self.model.can_precompute_filters:
             return []
-        if batching.views not in self._filters:  # They are large, so only the last set is kept.
+        if batching.size not in self._filters:  # They are large, so only the last set is kept.
             filters = jax.block_until_ready(self._precompute(self._weights, *batch))
-            self._filters = {batching.views: filters}
-        return self._filters[batching.views]
+            self._filters = {batching.size: filters}
+        return self._filters[batching.size]
 
     @contextlib.contextmanager
     def _decoded(

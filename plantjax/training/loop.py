@@ -177,4 +177,4 @@ class _Loop:
     def _save(self) -> None:
         with self._history.stopwatch.timing("checkpoint"):
             self._writer.save(self._step, self._state, self._history.record(), self._best_epochs())
-            allocator.release_freed_memory()  # The copies have split up the step's buffer.
+            allocator.release_freed_memory()  # The snapshots have fragmented the heap.

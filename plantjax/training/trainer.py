@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from plantjax.data.images import cache
@@ -87,11 +88,14 @@ class Trainer:
     def initial_state(self) -> State:
         """Built eagerly, since one program with a kernel for every array is slow to compile."""
         weights = self.steps.initial_weights(self.plan.config.seed).replaced(self.plan.pretrained)
-        return self._donatable(self.steps.init(self.hyperparameters, weights, self.zero_sums()))
+        state = jax.device_get(self.steps.init(self.hyperparameters, weights, self.zero_sums()))
+        del weights  # A GPU would hold them beside both copies.
+        return self._donatable(state)
 
     def _donatable(self, state: State) -> State:
         """A copy on the devices that shares no memory. A CPU's arrays may share NumPy's."""
-        return jax.device_put(self.plan.devices.replicate(state), may_alias=False)
+        devices = self.plan.devices
+        return devices.jit(lambda tree: jax.tree.map(jnp.copy, tree), {})(devices.replicate(state))
 
     def set_learning_rate(self, rate: float) -> None:
         """Sets the base rate, which the schedule scales."""

@@ -22,14 +22,16 @@ MARKS = {"red": (220, 40, 30), "white": (240, 240, 240)}
 
 def marked(rng, name, x, y):
     photo = Image.fromarray(rng.integers((20, 90, 20), (70, 150, 70), (HEIGHT, WIDTH, 3), np.uint8))
-    ImageDraw.Draw(photo).circle((x, y), 7, MARKS[name])
+    if colour := MARKS.get(name):
+        ImageDraw.Draw(photo).circle((x, y), 7, colour)
     return photo
 
 
 @pytest.fixture(scope="module")
 def marks(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("marks"), np.random.default_rng(0)
-    for name in MARKS:
+    # Without an unmarked class, a model can learn one colour and take its absence for the other.
+    for name in (*MARKS, "plain"):
         (root / name).mkdir()
         for i in range(80):
             place = rng.uniform(20, WIDTH - 20), rng.uniform(12, HEIGHT - 12)

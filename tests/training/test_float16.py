@@ -11,7 +11,7 @@ from plantjax import cli
 from plantjax.core import hardware
 from plantjax.training.trainer import Trainer
 
-HALF = dataclasses.replace(hardware.CPU, precision="float16")
+HALF = dataclasses.replace(hardware.for_cpu(hardware.cpu_flags()), precision="float16")
 
 
 def first_step(leaves, platform, scale=None):

@@ -15,7 +15,7 @@ from plantjax.augment import Augmenter
 from plantjax.core import hardware
 from plantjax.core.devices import Devices
 from plantjax.training.feed import gather
-from plantjax.training.step import Steps
+from plantjax.training.step import State, Steps
 
 FOUR = {"train.devices": 4}
 
@@ -57,9 +57,8 @@ def test_the_step_compiles_once_and_resident_pixels_never_cross_again(
 
     def watched(send):
         def spy(devices, tree):
-            if not (
-                tmp_path / "run/checkpoints/latest-0000000021"
-            ).exists():  # Then scoring starts.
+            is_scoring = (tmp_path / "run/checkpoints/latest-0000000021").exists()
+            if not is_scoring and not isinstance(tree, State):
                 sent.extend(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree))
             return send(devices, tree)
 

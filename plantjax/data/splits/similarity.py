@@ -49,7 +49,6 @@ class Similarity:
 
     def candidates(self, among: np.ndarray) -> np.ndarray:
         """int [P, 2]: each photo of `among` [M], paired with its nearest neighbours in `among`."""
-
         rows = among[np.count_nonzero(self._detail, axis=(1, 2))[among] > 0]
         _, nearest = scipy.spatial.KDTree(self._descriptors[rows]).query(
             self._descriptors[rows],

@@ -41,7 +41,8 @@ CPU_KERNELS = Kernels(
     dense.multiply,
     pooling.max_pool,
     pooled.convolve,
-    _cpu_options("REDUCE", "INDIVIDUAL_DOT"),  # Its convolution is slow for a kernel's gradient.
+    # YNNPACK's convolution is slow for a kernel's gradient.
+    _cpu_options("REDUCE", "INDIVIDUAL_DOT"),
 )
 # Eigen's matrix products are the faster ones where they have been compared, which is with AVX2.
 AVX2_KERNELS = dataclasses.replace(CPU_KERNELS, compiler_options=_cpu_options("REDUCE"))

@@ -19,9 +19,12 @@ class MapKeeper:
 
     def outputs(self, photos: Sequence[decode.Source], split: str) -> ModelOutputs:
         is_kept = split == self.split and len(photos) <= _MAX_PHOTOS_TO_KEEP
-        results = self.inference.outputs(
-            photos, split, with_maps=is_kept and self.inference.has_maps
-        )
+        if is_kept and self.inference.has_maps:
+            return self._keeping_maps(photos)
+        return self.inference.outputs(photos, split)
+
+    def _keeping_maps(self, photos: Sequence[decode.Source]) -> ModelOutputs:
+        results = self.inference.outputs(photos, self.split, with_maps=True)
         for photo, result in zip(photos, results, strict=True):
             if isinstance(result, ModelOutput) and result.activations and isinstance(photo, Path):
                 self._maps[photo] = result.activations
@@ -30,5 +33,5 @@ class MapKeeper:
     def maps(self, shown: Sequence[Path]) -> dict[Path, ActivationMap]:
         """The maps of at least these photos, if the model gives any."""
         if self.inference.has_maps:
-            list(self.outputs([path for path in shown if path not in self._maps], self.split))
+            list(self._keeping_maps([path for path in shown if path not in self._maps]))
         return self._maps
