@@ -44,7 +44,7 @@ def _status_and_message(error: BaseException, command: str) -> tuple[int, str]:
 
 @contextlib.contextmanager
 def _lasting_objects() -> Iterator[None]:
-    """Keeps the garbage collector away from what the block makes, which saves half a second."""
+    """Keeps the garbage collector away from what the block makes, so that it never scans that."""
     gc.disable()
     try:
         yield

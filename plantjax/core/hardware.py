@@ -116,7 +116,7 @@ def cpu_flags() -> set[str]:
 
 
 def for_cpu(flags: Set[str]) -> Platform:
-    if "avx512_bf16" in flags:  # XLA then multiplies bfloat16 matrices at twice float32's rate.
+    if "avx512_bf16" in flags:  # XLA can then multiply bfloat16 matrices natively.
         return dataclasses.replace(CPU, precision="bfloat16")
     if "avx2" in flags and "avx512f" not in flags:
         return dataclasses.replace(CPU, kernels="avx2")

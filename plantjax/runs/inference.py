@@ -77,7 +77,7 @@ class Inference:
         )
         model.weights = self._weights = devices.replicate(model.weights)  # Frees the host's copy.
         jit = functools.partial(devices.jit, options=operations.compiler_options)
-        # Views are merged apart from the model, so that it compiles once for every kind of views.
+        # Views are merged apart from the model, so that one program serves all kinds of views.
         self._forward, self._precompute = jit(model.outputs), jit(model.winograd_filters)
         self._merge = {v: jit(functools.partial(model.merged, views=v)) for v in VIEWS}
         self._filters: dict[int, list[jax.Array]] = {}  # By the number of views in a batch.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from plantjax.models.kernels.windows import barrier
 
 _BLOCK = 256  # Rows of the kernel in one block.
-# At these sizes, the special forms below were measured to save up to three quarters of the time.
+# For a kernel this large and so few rows, XLA's plain products can be several times slower.
 _MIN_WEIGHTS = 4096 * 4096
 _MAX_BATCH_SIZE = 128
 _MIN_BATCH_SIZE_FOR_BLOCKS = 32

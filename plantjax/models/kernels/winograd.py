@@ -1,7 +1,7 @@
 """Winograd convolution (Lavin and Gray 2016), which needs about a quarter of the multiplications.
 
 Tiles of the input and the kernel are transformed so that a convolution becomes one matrix product
-for each point of a tile. Both gradients are such products too, and reuse the transforms.
+for each point of a tile. Both gradients are such products too, and reuse the tiles.
 
 The transforms are always in float32. With bfloat16 inputs, the products take bfloat16 operands,
 unless the tile is so large that it would amplify their rounding to over about 1%.
