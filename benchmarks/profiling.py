@@ -36,22 +36,31 @@ def _on_gpu(planes: Any) -> collections.Counter[str]:
 
 
 def _on_cpu(planes: Any, hlo: str) -> collections.Counter[str]:
-    """By result shape and source operation. A kernel that runs on threads has an "end:" event.
+    """By result shape and source operation.
 
-    Kernels queue for the same threads, so each is charged only the time since the last one ended.
+    A kernel has ended at its "end:" event, or when a user of its result starts: for Eigen's, that
+    event comes late. Kernels share threads, so each is charged the time since the last one ended.
     """
     labels = {
         name: f"{shape} {'/'.join(source.split('/')[-3:])}"
         for name, shape, source in re.findall(r'%(\S+) = (\w+\[.*?\]).*op_name="(.*?)"', hlo)
     }
+    operands: dict[str, list[str]] = {}
+    views: dict[str, list[str]] = {}  # A bitcast has no event, so it stands for its operand.
+    for name, definition in re.findall(r"^ +%(\S+) = (.*)", hlo, re.MULTILINE):
+        found = re.findall(r"%([\w.-]+)", definition)
+        table = views if " bitcast(" in definition else operands
+        table[name] = [source for operand in found for source in views.get(operand, [operand])]
     nanoseconds = collections.Counter[str]()
     started, last_end = {}, 0
     events = (event for plane in planes for line in plane.lines for event in line.events)
     for event in sorted(events, key=lambda event: event.start_ns):
-        name = event.name.removeprefix("end: ")
-        if name == event.name:
-            started[name] = event.start_ns
-        elif name in started:
-            nanoseconds[labels.get(name, name)] += event.start_ns - max(started.pop(name), last_end)
-            last_end = event.start_ns
+        name, now = event.name.removeprefix("end: "), event.start_ns
+        is_start = name == event.name
+        for ended in operands.get(name, []) if is_start else [name]:
+            if ended in started:
+                nanoseconds[labels.get(ended, ended)] += now - max(started.pop(ended), last_end)
+                last_end = now
+        if is_start:
+            started[name] = now
     return nanoseconds
