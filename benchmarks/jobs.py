@@ -62,15 +62,16 @@ class Jobs:
                 jobs |= self._comparisons([name])
             if case.tries_options:
                 jobs[f"{name}/options"] = job(self._call, "ours", "options", case)
-        for name, case in cases.items():
-            jobs |= self._commands(name, case, "warm")
-        if not self.mode.on_gpu_path:
+        if self.mode.on_gpu_path:
+            for name, case in cases.items():
+                jobs |= self._commands(name, case, "warm")
+        else:
             for times in (1, 10):
                 jobs[f"streaming/{times}"] = job(self._streaming, times * _SHARED_SET)
         return jobs
 
     def _comparisons(self, names: list[str]) -> dict[str, Callable[[], Result]]:
-        """These cases' cold commands, and then their steps, each with its profile."""
+        """These cases' commands, and then their steps, each with its profile."""
         commands: dict[str, Callable[[], Result]] = {}
         steps = {}
         for name in names:
@@ -81,6 +82,8 @@ class Jobs:
                     self._call, "peer", "workers", case, images=case.images
                 )
             commands |= self._commands(name, case, "cold")
+            if not self.mode.on_gpu_path:  # Side by side, since a shared CPU's speed drifts.
+                commands |= self._commands(name, case, "warm")
             for side in SIDES:
                 steps[f"{name}/step/{side}"] = functools.partial(self._call, side, "step", case)
         return commands | steps
@@ -89,6 +92,8 @@ class Jobs:
         return {
             f"{name}/{caches}/{side}": functools.partial(self._command, side, case, caches)
             for side in SIDES
+            # A peer that compiles nothing has no cache, so its cold command stands for both.
+            if side == "ours" or caches == "cold" or self.mode.compile
         }
 
     def _command(self, side: str, case: Case, caches: str) -> Result:

@@ -1,6 +1,6 @@
 """A batched timm loop over a folder of photos: ResNet-18 on the centre 224 px, to a CSV file.
 
-python benchmarks/peer_predict.py PHOTOS OUT.csv BATCH WORKERS {eager,frozen,bfloat16}
+python benchmarks/peer_predict.py PHOTOS OUT.csv BATCH WORKERS {eager,compiled} {float32,bfloat16}
 """
 
 import csv
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import timm
 import torch
+import torch._inductor.config
 import torch.fx.experimental.optimization
 from torchvision import io
 from torchvision.transforms import v2
@@ -28,22 +29,22 @@ class Photos(torch.utils.data.Dataset):
         return VIEW(io.decode_image(str(self.paths[i]), mode="RGB"))
 
 
-def main(folder: str, out: str, batch: str, workers: str, mode: str) -> None:
+def main(folder: str, out: str, batch: str, workers: str, mode: str, precision: str) -> None:
     paths = sorted(path for path in Path(folder).rglob("*") if path.suffix.lower() == ".jpg")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=3).eval()
     model = model.to(memory_format=torch.channels_last)
-    if mode != "eager":  # Folds BatchNorm into the convolutions.
-        model = torch.fx.experimental.optimization.fuse(model)
-    if mode == "frozen":
-        model = torch.jit.optimize_for_inference(
-            torch.jit.trace(model, torch.zeros(1, 3, 224, 224))
-        )
+    model = torch.fx.experimental.optimization.fuse(model)  # Folds BatchNorm into convolutions.
+    if mode == "compiled":
+        torch._inductor.config.freezing = True  # As an option of `compile`, it would come too late.
+        model = torch.compile(model)
+    elif mode != "eager":
+        raise SystemExit(f"The mode must be eager or compiled, not {mode}.")
     loader = torch.utils.data.DataLoader(Photos(paths), int(batch), num_workers=int(workers))
     names = iter(paths)
     with (
         open(out, "w", newline="") as file,
         torch.inference_mode(),
-        torch.autocast("cpu", torch.bfloat16, enabled=mode == "bfloat16"),
+        torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"),
     ):
         for images in loader:
             inputs = NORMALISE(images.contiguous(memory_format=torch.channels_last).float())

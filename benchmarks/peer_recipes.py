@@ -47,7 +47,7 @@ def turned(*batch: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 def forward(model: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    with torch.autocast("cpu", torch.bfloat16, enabled=PRECISION == "bfloat16"):
+    with torch.autocast("cpu", enabled=torch.get_autocast_dtype("cpu") != torch.float32):
         return model(inputs).float()
 
 
@@ -192,6 +192,7 @@ RECIPES = {
 }
 
 if __name__ == "__main__":
-    recipe, data, seed, PRECISION, result = sys.argv[1:]
+    recipe, data, seed, precision, result = sys.argv[1:]
+    torch.set_autocast_dtype("cpu", getattr(torch, precision))
     torch.manual_seed(int(seed))
     Path(result).write_text(json.dumps(RECIPES[recipe](Path(data))))

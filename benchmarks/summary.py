@@ -21,7 +21,7 @@ def text(mode: Mode, results: Results) -> str:
     if mode.overrides["train.precision"] == mode.peer_precision:  # Then they share one peak.
         peak = [max(peak)] * len(SIDES)
     for name in mode.cases:
-        lines += _compared(name, done, peak)
+        lines += _compared(name, mode, done, peak)
     lines.append("")
     for name in mode.cases:
         lines += (f"- {name}: {line}" for line in _ours_alone(name, mode, done))
@@ -53,7 +53,7 @@ def _checks(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from ((name, found) for name, found in result.items() if isinstance(found, dict))
 
 
-def _compared(name: str, done: Results, peaks: Sequence[float]) -> Iterator[str | None]:
+def _compared(name: str, mode: Mode, done: Results, peaks: Sequence[float]) -> Iterator[str | None]:
     def from_commands(key: str, caches: Sequence[str], unit: float = 1) -> list[list[float]]:
         found = (
             [done.get(f"{name}/{kind}/{side}", {}).get(key) for kind in caches] for side in SIDES
@@ -70,12 +70,11 @@ def _compared(name: str, done: Results, peaks: Sequence[float]) -> Iterator[str 
             "step, % of the matrix peak, as direct convolution",
             [[100 * r * flops / peak for r in s] for s, peak in zip(steps, peaks, strict=True)],
         )
-    for caches in ("cold", "warm"):
-        yield _row(
-            f"whole command, {caches}, s",
-            from_commands("wall_seconds", [caches]),
-            less_is_more=True,
-        )
+    cold, warm = (from_commands("wall_seconds", [caches]) for caches in ("cold", "warm"))
+    yield _row("whole command, cold, s", cold, less_is_more=True)
+    yield _row(
+        "whole command, warm, s", warm if mode.compile else [warm[0], cold[1]], less_is_more=True
+    )
     yield _row("validation accuracy, %", from_commands("val_accuracy", ["cold", "warm"], 0.01))
     for key, title in (("peak_bytes", "host"), ("peak_device_bytes", "GPU")):
         yield _row(
