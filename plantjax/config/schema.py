@@ -279,7 +279,7 @@ class Train:
     batch_size: int = key(
         32,
         "Images per training step, in total over all devices and hosts. 0 chooses it from the "
-        "image size and the device.",
+        "image size, the number of photos and the device.",
     )
     precision: str = key(
         "auto",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -63,6 +64,12 @@ class Devices:
             lambda x: jax.make_array_from_callback(x.shape, self.replicated, lambda _: x),
             jax.tree.map(np.asarray, tree),
         )
+
+
+@jax.jit
+def copied(tree: Any) -> Any:
+    """Copies arrays into new buffers on their devices, so that either set can be donated."""
+    return jax.tree.map(jnp.copy, tree)
 
 
 def choose(

@@ -32,6 +32,7 @@ class Platform:
     # Budgets from which `auto_size` fills in the config keys that are left automatic.
     pixels_per_run: float  # Pixels that pass through the backbone, at an effort of 1.
     pixels_per_batch: float
+    largest_batch: int
     min_epochs: int  # The minimum, for a run that uses gradient descent.
     # Rough estimates, not measurements. They only decide how many devices to use.
     flops_per_second: float
@@ -51,6 +52,7 @@ CPU = Platform(
     steps_in_flight=1,
     pixels_per_run=6e7,
     pixels_per_batch=1e6,
+    largest_batch=32,
     min_epochs=2,
     flops_per_second=1e11,
     link_bytes_per_second=5e9,
@@ -67,6 +69,7 @@ GPU = Platform(
     steps_in_flight=8,
     pixels_per_run=2e9,
     pixels_per_batch=4e6,
+    largest_batch=128,
     min_epochs=10,
     flops_per_second=1e14,
     link_bytes_per_second=1e11,
@@ -80,10 +83,16 @@ class _Card(NamedTuple):
 
 
 _weakest_card: _Card | None = None  # Over all processes, which must compile the same programs.
+_preferred_precision = ""
 
 
 def start() -> Platform:
     """Starts JAX, and refuses to fall back from a GPU to the CPU."""
+    platform = _detect()
+    return dataclasses.replace(platform, precision=_preferred_precision or platform.precision)
+
+
+def _detect() -> Platform:
     _cache_compiled_programs()
     try:
         device = jax.local_devices()[0]
@@ -138,10 +147,16 @@ def _cache_compiled_programs() -> None:
     """Enables JAX's persistent compilation cache. Failing to write to it is not an error."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # XLA's GPU caches would use the same folder, and a failed write there aborts compilation.
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def prefer_precision(precision: str) -> None:
+    """Sets what `train.precision=auto` means in this process. "" leaves it to the hardware."""
+    global _preferred_precision
+    _preferred_precision = precision
 
 
 def use_cpu() -> None:

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -154,12 +153,7 @@ def _best_name(epoch: int) -> str:
 
 def _snapshot(tree: Any) -> Any:
     """Copies `tree` on one device, because the next step donates the original's buffers."""
-    return _copy(jax.tree.map(lambda array: array.addressable_data(0), tree))
-
-
-@jax.jit
-def _copy(tree: Any) -> Any:
-    return jax.tree.map(jnp.copy, tree)
+    return devices.copied(jax.tree.map(lambda array: array.addressable_data(0), tree))
 
 
 def _leaf_names(tree: Any) -> list[str]:

@@ -243,6 +243,12 @@ def _caveats(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> It
                         "the photos that all runs have."
                     )
                 )
+    automatic = [r for row in rows for r in row.records if r.config.train.precision == "auto"]
+    if len(precisions := {record.manifest.devices["precision"] for record in automatic}) > 1:
+        yield (
+            f"These runs were trained in {' and '.join(sorted(precisions))}, by their hardware. "
+            "Set train.precision to compare them in one."
+        )
     if len(complete) > 1 and _has_single_seed(complete):
         yield "With one seed, the intervals leave out the spread between seeds. Use three or more."
     if complete and (leaks := sum(bool(s.leak) for s, _ in complete[0].records[0].scored(split))):

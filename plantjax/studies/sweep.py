@@ -42,11 +42,13 @@ def run(
     settings = grid.settings(request)
     comparison.ranking_metric(settings[0].trials[0].config, metric)
     outcomes.check_usable(folder)
+    precision = _automatic_precision_so_far(settings, folder)
     with contextlib.ExitStack() as stack:
 
         def start(gpus: Sequence[int] = ()) -> Worker:
             started = Worker(request.config, cpu=cpu, gpus=gpus)
             stack.callback(started.close)
+            started.call(hardware.prefer_precision, precision)
             return started
 
         first_worker = start()
@@ -93,6 +95,15 @@ def _trials_of(setting: grid.Setting, folder: Path) -> list[_Trial]:
             _Trial(title, dataclasses.replace(config, train=train), RunFolder(folder / path))
         )
     return trials
+
+
+def _automatic_precision_so_far(settings: Sequence[grid.Setting], folder: Path) -> str:
+    """What `auto` meant for the trials that have begun. New ones must match, on any hardware."""
+    for setting in settings:
+        for _, config, run in _trials_of(setting, folder):
+            if config.train.precision == "auto" and run.manifest.exists():
+                return run.read_manifest().devices["precision"]
+    return ""
 
 
 def _report_dropped_settings(folder: Path, listing: Sequence[SettingRuns]) -> None:

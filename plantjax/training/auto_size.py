@@ -14,7 +14,8 @@ KEYS = ("data.image_size", "train.batch_size", "train.epochs")
 _SIDE_MULTIPLE = 32
 _MIN_SIDE, _MAX_SIDE = 128, 1024
 _MAX_DOWNSCALE = 4.5  # A lesion then needs about 30 px across to be seen.
-_MIN_BATCH, _MAX_BATCH = 4, 32
+_MIN_BATCH, _USUAL_BATCH = 4, 32
+_MIN_STEPS_PER_EPOCH = 100  # A batch grows past the usual one only while this many remain.
 _PASSES_PER_EPOCH = 3  # What an epoch of gradient steps costs, in forward passes.
 _MAX_EPOCHS = 30
 _MIN_PASSES_TO_TUNE = 0.1  # If the budget affords less, fine-tuning would take hours.
@@ -41,9 +42,12 @@ def choose(config: Config, data: Dataset, platform: Platform) -> dict[str, int]:
     spare = (passes - 1) / _PASSES_PER_EPOCH if photos >= _MIN_PHOTOS_TO_TUNE else 0
     tuning = min(int(max(tuning, spare)), _MAX_EPOCHS)
     batch = 2 ** round(math.log2(platform.pixels_per_batch / size**2))
+    largest = min(platform.largest_batch, photos / _MIN_STEPS_PER_EPOCH)
+    while batch > max(largest, _USUAL_BATCH):
+        batch //= 2
     chosen = {
         "data.image_size": size,
-        "train.batch_size": min(max(batch, _MIN_BATCH), _MAX_BATCH),
+        "train.batch_size": max(batch, _MIN_BATCH),
         "train.epochs": max(config.train.solve_head + tuning, 1),
     }
     given = values.flat(config)

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from plantjax.core.devices import copied
 from plantjax.data.images import cache
 from plantjax.tasks.metrics import Sums
 from plantjax.training import optim
@@ -94,8 +94,7 @@ class Trainer:
 
     def _donatable(self, state: State) -> State:
         """A copy on the devices that shares no memory. A CPU's arrays may share NumPy's."""
-        devices = self.plan.devices
-        return devices.jit(lambda tree: jax.tree.map(jnp.copy, tree), {})(devices.replicate(state))
+        return copied(self.plan.devices.replicate(state))
 
     def set_learning_rate(self, rate: float) -> None:
         """Sets the base rate, which the schedule scales."""

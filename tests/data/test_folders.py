@@ -175,7 +175,7 @@ def test_a_messy_read_only_tree_trains_and_predicts(tmp_path, capsys):
     run_tiny(root.parent, tmp_path / "run", {"train.epochs": 1})
     said = capsys.readouterr().out
     assert "19 images" in said
-    assert "empty holds no photos" in said
+    assert "hold no photos: empty\n" in said
     assert "No test photo is of: lone" in said
     assert set(plantjax.load(tmp_path / "run").task.classes) == {*classes, "lone"}
     run_cli("predict", tmp_path / "run", root, "--out", tmp_path / "p.csv")

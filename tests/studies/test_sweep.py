@@ -175,7 +175,7 @@ def test_a_sweep_outlives_its_trials_and_reruns_only_the_failed(
 
 
 def test_seed_rate_and_decay_share_their_programs_and_shards_share_the_work(
-    leaves, tmp_path, empty_cache, capsys
+    leaves, tmp_path, empty_cache, capsys, monkeypatch
 ):
     sweeps = "--sweep", "optim.learning_rate=0.005,0.01", "--sweep", "optim.weight_decay=0.001,0"
     arguments = command(leaves, tmp_path / "s", *sweeps, "--seeds", 2)
@@ -195,9 +195,13 @@ def test_seed_rate_and_decay_share_their_programs_and_shards_share_the_work(
     assert any(path.name.startswith("jit_train") for path in first)
     run_cli(*arguments, "--shard", "1/2")
     assert "3 trials are unfinished" in capsys.readouterr().out
-    run_cli(*arguments, "--shard", "2/2")
-    assert [row["finished"] for row in read_csv(tmp_path / "s/summary.csv")] == ["2"] * 4
     assert stored() == first
+    # This node would choose bfloat16, but its trials must match those that have run.
+    monkeypatch.setenv("PLANTJAX_CPU_FLAGS", "avx2 avx512_bf16")
+    run_cli(*arguments, "--shard", "2/2")
+    manifests = map(read_json, tmp_path.glob("s/*/*/config.json"))
+    assert {manifest["devices"]["precision"] for manifest in manifests} == {"float32"}
+    assert [row["finished"] for row in read_csv(tmp_path / "s/summary.csv")] == ["2"] * 4
     assert len({path.read_bytes() for path in tmp_path.glob("s/*/*/split.csv")}) == 1
 
 
@@ -238,6 +242,11 @@ def test_compare_joins_seeds_and_pairs_them_with_the_first(leaves, finished, tmp
     assert float(rows["0.0"]["difference"]) == pytest.approx(own - base, abs=1e-5)
     assert rows["0.0"]["verdict"] == "cannot be told from noise"  # On 12 photos.
     assert "two runs or more" in refusal(capsys, ["compare", finished])
+
+    manifest = tmp_path / "slow/config.json"
+    manifest.write_text(manifest.read_text().replace('"float32"', '"bfloat16"'))
+    run_cli("compare", finished, tmp_path / "slow")
+    assert "trained in bfloat16 and float32" in capsys.readouterr().out
 
 
 def test_runs_on_other_photos_are_not_compared_silently(leaves, finished, tmp_path, capsys):

@@ -54,6 +54,8 @@ def test_sizes_follow_from_the_data_the_device_and_the_effort():
     assert chosen(3734, (256, 256), **{"train.effort": 4}) == (256, 16, 1)
     assert chosen(3734, (256, 256), **{"train.effort": 16})[2] > 1
     assert chosen(3734, (256, 256), hardware.GPU) == (256, 32, 3)
+    assert chosen(7000, (64, 64), hardware.GPU)[1] == 64  # An epoch keeps 100 steps.
+    assert chosen(50_000, (64, 64), hardware.GPU)[1] == 128
     assert chosen(3734, (256, 256), **{"data.image_size": 96, "train.epochs": 2}) == (32,)
     for photos in (100, 20_000):
         assert chosen(photos, (3000, 4000)) == (896, 4, 1)

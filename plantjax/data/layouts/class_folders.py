@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plantjax.core.errors import UserError
-from plantjax.core.naming import normalise_name
+from plantjax.core.naming import normalise_name, short_list
 from plantjax.data.images import files
 from plantjax.data.index import Index, Sample, parse_split_name, split_in_path
 from plantjax.data.layouts import mask_folders
@@ -97,16 +97,18 @@ def _add_classes(index: Index, folder: Path, classes: Sequence[Path], split: str
                 )
     # No link is followed into another class or split.
     splits = (sub.resolve() for sub in files.contents(index.root)[1] if parse_split_name(sub.name))
-    exclude, subfolders = {*by_resolved, *splits}, []
+    exclude, subfolders, empty = {*by_resolved, *splits}, [], []
     for class_folder in filter(set(by_resolved.values()).__contains__, classes):
         names = [files.relative(p, index.root) for p in files.photos_under(class_folder, exclude)]
         if not names:
-            index.notes.append(f"{class_folder} holds no photos.")
+            empty.append(class_folder.name)
         index.samples.extend(
             Sample(name, class_folder.name, split_in_path(name) or split) for name in names
         )
         depth = files.relative(class_folder, index.root).count("/") + 1
         subfolders.append(frozenset(n.split("/")[depth] for n in names if n.count("/") > depth))
+    if empty:
+        index.notes.append(f"These folders in {folder} hold no photos: {short_list(empty)}")
     if (
         len(set(subfolders)) == 1
         and len(subfolders[0]) > 1
