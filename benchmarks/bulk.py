@@ -49,7 +49,7 @@ def main() -> None:
 
         def measure(*command: object, **env: str) -> dict[str, float]:
             env |= {"PLANTJAX_CACHE": str(scratch / "cache")}
-            env |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "peer cache")}
+            env |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "peer-cache")}
             return process.measure(command, env, scratch / "log", math.inf)
 
         def predict(side: str, count: int) -> dict[str, float]:
