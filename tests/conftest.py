@@ -1,4 +1,4 @@
-"""Every test runs on four simulated devices, with a cache of its own and only loopback."""
+"""Every test runs on four simulated devices, with a temporary cache and only loopback."""
 
 import gc
 import os
@@ -30,8 +30,11 @@ def _isolated(tmp_path_factory):
         assert host in ("127.0.0.1", "localhost"), f"a test reached for {host}"
         return look_up(host, *args, **kwargs)
 
+    # pytest-xdist's workers share one cache, so that each program is compiled once.
+    base = tmp_path_factory.getbasetemp()
+    cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PLANTJAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PLANTJAX_CACHE", str(cache))
         patch.delenv("TFDS_DATA_DIR", raising=False)
         patch.setattr(socket, "getaddrinfo", loopback_only)
         yield
