@@ -20,7 +20,7 @@ import peer_models
 from peer_data import Batch, InMemory, Recolour, loader
 from worker import Settings, rates, serve
 
-_CHECKPOINT_TIME_BUDGET = 0.05
+_LONG_EPOCH_SECONDS = 5  # After one, freed memory is returned, as at plantjax's checkpoints.
 LOSSES = {
     "classify": nn.functional.cross_entropy,
     "segment": lambda logits, masks: peer_models.dice_loss(logits.softmax(1)[:, 1:], masks),
@@ -131,23 +131,24 @@ class Learner:
 
 
 def train(settings: Settings) -> dict[str, Any]:
-    """The whole command: epochs with validation and checkpoints, then the test."""
+    """The whole command: epochs with validation, a checkpoint, then the test."""
     learner, folder = Learner(settings), Path(settings["workdir"])
     folder.mkdir(parents=True)
     batches, val = learner.batches("train"), learner.batches("val")
-    epochs, best, planned = [], -torch.inf, settings["config"]["train"]["epochs"]
-    unsaved, next_save = {}, 0.0
-    for epoch in range(1, planned + 1):
+    epochs, best = [], -torch.inf
+    for _ in range(settings["config"]["train"]["epochs"]):
         started = time.monotonic()
         loss, images = learner.epoch(batches)
         print(f"loss {loss:.4f}")
         epochs.append(images / (time.monotonic() - started))
         if (accuracy := learner.merit(val)) > best:
-            best, unsaved["best.pt"] = accuracy, copy.deepcopy(learner.model.state_dict())
-        if epoch == planned or time.monotonic() > next_save:
-            unsaved["latest.pt"] = learner.model.state_dict(), learner.optimizer.state_dict()
-            next_save = _save(unsaved, folder)
-    learner.model.load_state_dict(torch.load(folder / "best.pt"))
+            best, weights = accuracy, copy.deepcopy(learner.model.state_dict())
+        if platform.libc_ver()[0] == "glibc" and time.monotonic() - started > _LONG_EPOCH_SECONDS:
+            ctypes.CDLL(None).malloc_trim(0)
+    # plantjax skips some saves, so the peer makes only the last.
+    torch.save(weights, folder / "best.pt")
+    torch.save((learner.model.state_dict(), learner.optimizer.state_dict()), folder / "latest.pt")
+    learner.model.load_state_dict(weights)
     test, is_labelled = (
         learner.merit(learner.batches("test")),
         settings["config"]["task"] == "classify",
@@ -160,17 +161,6 @@ def train(settings: Settings) -> dict[str, Any]:
         if torch.cuda.is_available()
         else None,
     }
-
-
-def _save(unsaved: dict[str, Any], folder: Path) -> float:
-    """Writes and frees these files' contents, and says when to save next, by plantjax's rules."""
-    started = time.monotonic()
-    for name in list(unsaved):
-        torch.save(unsaved.pop(name), folder / name)
-    seconds = time.monotonic() - started
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-    return started + seconds / _CHECKPOINT_TIME_BUDGET
 
 
 def answers(settings: Settings) -> dict[str, Any]:

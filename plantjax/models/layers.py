@@ -73,8 +73,15 @@ class _Dense(nnx.Linear):
         return y + jnp.broadcast_to(self.bias[...].astype(self.dtype), y.shape)
 
 
-def dense(inputs: int, outputs: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
-    return _Dense(inputs, outputs, kernel_init=TORCH_DEFAULT, dtype=dtype, rngs=rngs)
+def dense(
+    inputs: int,
+    outputs: int,
+    *,
+    init: nnx.Initializer = TORCH_DEFAULT,
+    dtype: DTypeLike,
+    rngs: nnx.Rngs,
+) -> nnx.Linear:
+    return _Dense(inputs, outputs, kernel_init=init, dtype=dtype, rngs=rngs)
 
 
 def head(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear:

@@ -101,7 +101,7 @@ class Head(nnx.Linear):
         elif self.pooling == "flatten":
             width *= side * side
         for units in design.hidden:
-            self.hidden.append(nnx.Linear(width, units, kernel_init=init, dtype=dtype, rngs=rngs))
+            self.hidden.append(layers.dense(width, units, init=init, dtype=dtype, rngs=rngs))
             width = units
         self.dropout = nnx.Dropout(design.dropout, rngs=rngs)
         super().__init__(width, outputs, kernel_init=init, dtype=jnp.float32, rngs=rngs)

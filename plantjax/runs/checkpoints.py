@@ -25,6 +25,7 @@ from plantjax.core import devices
 from plantjax.core.errors import UserError, first_line
 
 _TIME_BUDGET = 0.05  # The largest fraction of training time with a write in progress.
+_BYTES_PER_SECOND = 2e8  # A guess at the speed of writing, until a write has been timed.
 _CHECKSUM = "crc32"  # Orbax does not detect corrupted weights itself.
 _WEIGHT = re.compile(r"(?:weights\.)?(?:params|statistics)\.(.+)")
 
@@ -57,13 +58,13 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
 class Writer:
     """Saves in a background thread. Only the main process writes, since state is replicated."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, state_bytes: int = 0) -> None:
         self._folder = folder
         self._pending: dict[int, Any] = {}
         self._thread = ThreadPoolExecutor(1)
         self._write: Future[None] | None = None
         self._last_start = time.monotonic()
-        self._last_seconds = 0.0
+        self._last_seconds = state_bytes / _BYTES_PER_SECOND
 
     def __enter__(self) -> Self:
         return self

@@ -38,7 +38,8 @@ def fit(trainer: Trainer, folder: RunFolder, history: History, solve: Callable[[
         state = trainer.compile(saved)
     del latest, saved  # The host's copy of the state.
     allocator.release_freed_memory()
-    with checkpoints.Writer(folder.checkpoints) as writer:
+    state_bytes = sum(array.nbytes for array in jax.tree.leaves(state))
+    with checkpoints.Writer(folder.checkpoints, state_bytes) as writer:
         _Loop(trainer, history, writer, state).run(folder, solve)
 
 

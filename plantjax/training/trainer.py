@@ -9,6 +9,7 @@ import numpy as np
 
 from plantjax.core.devices import copied
 from plantjax.data.images import cache
+from plantjax.models import kernels
 from plantjax.tasks.metrics import Sums
 from plantjax.training import optim
 from plantjax.training.batch_order import InOrder, Shuffled
@@ -35,8 +36,11 @@ class Trainer:
             devices,
             resident=plan.resident,
         )
+        network = plan.network
+        if plan.trains_on_features:
+            network = network.top().with_kernels(kernels.for_head(network.kernels))
         self.steps = Steps(
-            plan.network.top() if plan.trains_on_features else plan.network,
+            network,
             plan.task,
             plan.target,
             plan.loss,
@@ -130,5 +134,5 @@ class Trainer:
 
     def jit(self, function: Any) -> Any:
         return self.plan.devices.jit(
-            function, self.plan.network.kernels.compiler_options, donate=True
+            function, self.steps.network.kernels.compiler_options, donate=True
         )

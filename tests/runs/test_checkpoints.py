@@ -41,6 +41,11 @@ def test_damage_to_any_file_is_refused_unless_the_file_is_never_read(tmp_path, d
     assert not caplog.records
 
 
+def test_the_time_budget_holds_for_the_first_save_too(tmp_path):
+    with checkpoints.Writer(tmp_path) as small, checkpoints.Writer(tmp_path, 10**10) as large:
+        assert (small.is_due(0), large.is_due(0)) == (True, False)
+
+
 def test_a_record_that_json_changes_is_not_taken_for_damage(tmp_path):
     with checkpoints.Writer(tmp_path) as writer:
         writer.save(1, [jnp.ones(1)], {"by_epoch": {2: (1,), 10: (2,)}}, [])

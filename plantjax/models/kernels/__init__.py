@@ -44,7 +44,7 @@ CPU_KERNELS = Kernels(
     # YNNPACK's convolution is slow for a kernel's gradient.
     _cpu_options("REDUCE", "INDIVIDUAL_DOT"),
 )
-# Eigen's matrix products are the faster ones where they have been compared, which is with AVX2.
+# Eigen's matrix products are mostly the faster where they have been compared, which is with AVX2.
 AVX2_KERNELS = dataclasses.replace(CPU_KERNELS, compiler_options=_cpu_options("REDUCE"))
 
 KERNELS = {"xla": XLA_KERNELS, "cpu": CPU_KERNELS, "avx2": AVX2_KERNELS}  # By `Platform.kernels`.
@@ -67,6 +67,11 @@ def with_filter_hook(hook: winograd.FilterHook) -> Kernels:
     """Returns CPU kernels for inference that pass each Winograd-transformed filter to `hook`."""
     convolve = functools.partial(convolution.fastest, hook=hook)
     return dataclasses.replace(CPU_KERNELS, convolve=convolve)
+
+
+def for_head(kernels: Kernels) -> Kernels:
+    """For training a head alone. Its products have few rows, and there Eigen is the slower."""
+    return CPU_KERNELS if kernels is AVX2_KERNELS else kernels
 
 
 def for_platform(platform: Platform) -> Kernels:

@@ -9,7 +9,7 @@ from plantjax.models.kernels.windows import barrier
 
 _BLOCK = 256  # Rows of the kernel in one block.
 # For a kernel this large and so few rows, XLA's plain products can be several times slower.
-_MIN_WEIGHTS = 4096 * 4096
+_MIN_WEIGHTS = 2**23
 _MAX_BATCH_SIZE = 128
 _MIN_BATCH_SIZE_FOR_BLOCKS = 32
 
