@@ -46,9 +46,8 @@ def run(
     with contextlib.ExitStack() as stack:
 
         def start(gpus: Sequence[int] = ()) -> Worker:
-            started = Worker(request.config, cpu=cpu, gpus=gpus)
+            started = Worker(request.config, cpu=cpu, gpus=gpus, precision=precision)
             stack.callback(started.close)
-            started.call(hardware.prefer_precision, precision)
             return started
 
         first_worker = start()

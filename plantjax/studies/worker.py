@@ -28,12 +28,14 @@ _load = loading.CachingLoader()
 
 
 class Worker:
-    def __init__(self, config_file: str, *, cpu: bool, gpus: Sequence[int] = ()) -> None:
+    def __init__(
+        self, config_file: str, *, cpu: bool, gpus: Sequence[int] = (), precision: str = ""
+    ) -> None:
         """`gpus` are indices into the visible GPUs. By default the worker sees them all."""
         self.gpus = gpus
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
         self.pipe, child_pipe = context.Pipe()
-        arguments = os.getpid(), child_pipe, config_file, cpu, gpus
+        arguments = os.getpid(), child_pipe, config_file, cpu, gpus, precision
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
         child_pipe.close()
@@ -90,7 +92,12 @@ def train(config: Config, folder: RunFolder, show_progress: bool) -> Outcome:
 
 
 def _serve(
-    parent_id: int, pipe: Connection, config_file: str, cpu: bool, gpus: Sequence[int]
+    parent_id: int,
+    pipe: Connection,
+    config_file: str,
+    cpu: bool,
+    gpus: Sequence[int],
+    precision: str,
 ) -> None:
     parallel.follow_parent(parent_id)
     allocator.keep_freed_memory()
@@ -98,6 +105,7 @@ def _serve(
         hardware.use_cpu()
     if gpus:
         hardware.use_gpus(gpus)
+    hardware.prefer_precision(precision)
     files.load_config(config_file)  # Registers the file's custom models and augmentations.
     while True:
         job, arguments = pipe.recv()

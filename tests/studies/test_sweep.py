@@ -179,6 +179,7 @@ def test_seed_rate_and_decay_share_their_programs_and_shards_share_the_work(
 ):
     sweeps = "--sweep", "optim.learning_rate=0.005,0.01", "--sweep", "optim.weight_decay=0.001,0"
     arguments = command(leaves, tmp_path / "s", *sweeps, "--seeds", 2)
+    monkeypatch.setenv("PLANTJAX_CPU_FLAGS", "avx2 avx512f")  # The same kernels as further down.
     run_cli(*arguments, "--shard", "0/8")
     assert "7 trials are unfinished" in capsys.readouterr().out
     assert not any(row["test_accuracy"] for row in read_csv(tmp_path / "s/summary.csv"))
@@ -195,13 +196,13 @@ def test_seed_rate_and_decay_share_their_programs_and_shards_share_the_work(
     assert any(path.name.startswith("jit_train") for path in first)
     run_cli(*arguments, "--shard", "1/2")
     assert "3 trials are unfinished" in capsys.readouterr().out
-    assert stored() == first
     # This node would choose bfloat16, but its trials must match those that have run.
-    monkeypatch.setenv("PLANTJAX_CPU_FLAGS", "avx2 avx512_bf16")
+    monkeypatch.setenv("PLANTJAX_CPU_FLAGS", "avx2 avx512f avx512_bf16")
     run_cli(*arguments, "--shard", "2/2")
     manifests = map(read_json, tmp_path.glob("s/*/*/config.json"))
     assert {manifest["devices"]["precision"] for manifest in manifests} == {"float32"}
     assert [row["finished"] for row in read_csv(tmp_path / "s/summary.csv")] == ["2"] * 4
+    assert stored() == first
     assert len({path.read_bytes() for path in tmp_path.glob("s/*/*/split.csv")}) == 1
 
 
