@@ -16,6 +16,8 @@ _MALLOC_SETTINGS = {
     -4: 0,  # M_MMAP_MAX: large blocks come from the heap.
 }
 _HUGE_PAGE_HEAP_BYTES = 2**33
+_LARGE_BUFFER_BYTES = 2**27
+_ALIGNMENT_BYTES = 128  # An aligned allocation needs this much more room.
 
 
 @functools.cache
@@ -38,6 +40,27 @@ def release_freed_memory() -> None:
     if _may_tune():
         ctypes.CDLL(None).malloc_trim(0)
         _extend_heap_with_huge_pages()
+
+
+class StepBuffer:
+    """Follows the one large buffer that XLA allocates for each step, and frees after it.
+
+    A small allocation between two steps can split the space that it left. It then moves, and its
+    old pages would stay resident beside the new ones.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._address = size, 0
+
+    def release_if_moved(self) -> None:
+        """Call it just before a step."""
+        if self._size < _LARGE_BUFFER_BYTES or not _may_tune():
+            return
+        # This lands where the buffer will, and touches none of its pages.
+        address = np.empty(self._size + _ALIGNMENT_BYTES, np.uint8).ctypes.data
+        if abs(address - self._address) > self._size / 4:
+            release_freed_memory()
+            self._address = address
 
 
 def _may_tune() -> bool:

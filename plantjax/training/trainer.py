@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from plantjax.core import allocator
 from plantjax.core.devices import copied
 from plantjax.data.images import cache
 from plantjax.models import kernels
@@ -115,10 +116,15 @@ class Trainer:
             state = self.initial_state() if saved is None else self._donatable(saved)
         if programs:
             self._train, self._validate = (program.result() for program in programs)
+            is_on_cpu = jax.default_backend() == "cpu"
+            self._step_buffer = allocator.StepBuffer(
+                self._train.memory_analysis().temp_size_in_bytes if is_on_cpu else 0
+            )
         return jax.block_until_ready(state)
 
     def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:
         """One step. `state` is donated, and cannot be used afterwards."""
+        self._step_buffer.release_if_moved()
         return self._train(state, self.hyperparameters, self.train_feed.resident, batch)
 
     def validate(self, state: State) -> Sums:
