@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from plantjax.models import kernels
 from plantjax.models.initializers import icnr, variance_scaling
-from plantjax.models.kernels.windows import depth_to_space
+from plantjax.models.kernels.windows import barrier, depth_to_space
 
 HE_FAN_OUT = variance_scaling(2, "fan_out", "normal")
 TORCH_DEFAULT = variance_scaling(1 / 3, "fan_in", "uniform")
@@ -173,5 +173,20 @@ def moments(x: jax.Array) -> jax.Array:
     x = x.astype(jnp.float32).reshape(x.shape[0], -1, x.shape[-1])
     mean = x.mean(axis=1)
     variance = jnp.maximum(jnp.square(x).mean(axis=1) - jnp.square(mean), 0)
-    stacked = jnp.stack([mean, jnp.sqrt(variance + EPSILON), x.max(axis=1)], axis=2)
+    stacked = jnp.stack([mean, jnp.sqrt(variance + EPSILON), _maximum(x)], axis=2)
     return stacked.reshape(x.shape[0], -1)
+
+
+@jax.custom_jvp
+def _maximum(x: jax.Array) -> jax.Array:
+    """Over axis 1."""
+    return x.max(axis=1)
+
+
+@_maximum.defjvp
+def _maximum_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    # The derivative divides by the number of values that equal the maximum. Without the barrier,
+    # XLA may compute them twice with different rounding, and find none.
+    return jax.jvp(_maximum.fun, barrier(primals), tangents)
