@@ -14,8 +14,12 @@ pytest.register_assert_rewrite("support")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that tests start.
 os.environ["PLANTJAX_CPU_FLAGS"] = "avx2"  # So that runs are in float32 on any machine.
-# The tests' runs are nearly all compilation, and this cuts its time by a third or more.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+# The tests' runs are nearly all compilation, and this shortens it. The workers already
+# keep every core busy, so more threads would only add work.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -61,6 +65,16 @@ def finished(leaves, tmp_path_factory):
 
     workdir = tmp_path_factory.mktemp("runs") / "finished"
     run_tiny(leaves, workdir)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def on_one_device(leaves, tmp_path_factory):
+    """The finished run that those on several devices must match."""
+    from support import STABLE_SEED, run_tiny
+
+    workdir = tmp_path_factory.mktemp("runs") / "on_one_device"
+    run_tiny(leaves, workdir, STABLE_SEED)
     return workdir
 
 

@@ -52,6 +52,9 @@ TINY = {
     "optim.weight_decay": 0.001,
     "optim.decay_epochs": 2,
 }
+# Other devices sum in another order. With some seeds, 0 among them, that rounding tips a ReLU
+# or a max-pool the other way, and the two runs part.
+STABLE_SEED = {"seed": 1}
 NO_AUGMENTATION = {f"augment.{name}": 0 for name in AUGMENTATIONS}
 SEGMENTER = {
     "task": "segment",

@@ -6,21 +6,25 @@ import pytest
 
 # Each step leaves an array above its buffer, and one made between steps splits the freed space.
 STEPS = """
-import resource, sys
+import re, sys
 import numpy as np
 from plantjax.core import allocator
+
+def peak():  # Unlike getrusage, this leaves out the parent's memory.
+    with open("/proc/self/status") as status:
+        return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
 
 allocator.keep_freed_memory()
 size, kept = 2**28, []
 step_buffer = allocator.StepBuffer(size if sys.argv[1] == "followed" else 0)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
 for _ in range(2):
     step_buffer.release_if_moved()
     buffer = np.ones(size, np.uint8)
     kept.append(np.empty(size // 8, np.uint8))
     del buffer
     kept.append(np.empty(size // 8, np.uint8))
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / size)
+print((peak() - before) / size)
 """
 
 

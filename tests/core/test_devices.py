@@ -5,6 +5,7 @@ import socket
 import numpy as np
 import pytest
 from support import (
+    STABLE_SEED,
     assert_same_run,
     launch,
     make_trainer,
@@ -22,9 +23,9 @@ from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
 
 
-def test_four_devices_match_one(leaves, finished, tmp_path):
-    assert run_tiny(leaves, tmp_path, {"train.devices": 4})["devices"]["count"] == 4
-    assert_same_run(tmp_path, finished, 1e-4)
+def test_four_devices_match_one(leaves, on_one_device, tmp_path):
+    assert run_tiny(leaves, tmp_path, STABLE_SEED | {"train.devices": 4})["devices"]["count"] == 4
+    assert_same_run(tmp_path, on_one_device, 1e-4)
 
 
 def two_processes(paths, workdir, status, settings=None, meanwhile=lambda *_: None, more=()):
@@ -48,11 +49,11 @@ def two_processes(paths, workdir, status, settings=None, meanwhile=lambda *_: No
             process.kill()
 
 
-def test_two_processes_match_one_device(leaves, finished, tmp_path):
-    leader, follower = two_processes([leaves, leaves], tmp_path, status=0)
+def test_two_processes_match_one_device(leaves, on_one_device, tmp_path):
+    leader, follower = two_processes([leaves, leaves], tmp_path, status=0, settings=STABLE_SEED)
     assert "4 x cpu in 2 processes" in leader
     assert "epoch" not in follower
-    assert_same_run(tmp_path, finished, 1e-4)
+    assert_same_run(tmp_path, on_one_device, 1e-4)
 
 
 def test_sigterm_to_one_process_saves_and_stops_both(leaves, tmp_path):

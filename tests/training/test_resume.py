@@ -5,6 +5,7 @@ import time
 
 import pytest
 from support import (
+    STABLE_SEED,
     assert_same_run,
     contents,
     interrupt,
@@ -63,9 +64,10 @@ def test_a_resume_within_an_epoch_is_exact_from_a_copy_of_the_data(
     assert_same_run(stopped, finished, 0)
 
 
-def test_a_resume_may_use_other_devices_and_another_data_path(leaves, finished, stopped):
-    run_tiny(leaves, stopped, {"train.devices": 4, "data.placement": "resident"})
-    assert_same_run(stopped, finished, 1e-4)
+def test_a_resume_may_use_other_devices_and_another_placement(leaves, on_one_device, tmp_path):
+    interrupt(leaves, tmp_path, 10, STABLE_SEED)
+    run_tiny(leaves, tmp_path, STABLE_SEED | {"train.devices": 4, "data.placement": "resident"})
+    assert_same_run(tmp_path, on_one_device, 1e-4)
 
 
 def test_a_resume_keeps_its_precision_on_hardware_that_prefers_another(
