@@ -18,7 +18,7 @@ from plantjax.training.plan import Plan
 
 
 class FeatureCache:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, weights: initial_weights.Arrays) -> None:
         self._preprocessing, network = plan.augmenter.preprocessing, plan.network
         size = self._preprocessing.image_size
         self._batch_size = max(round(plan.platform.feature_batch_size * (224 / size) ** 2), 1)
@@ -28,9 +28,7 @@ class FeatureCache:
             return network.pooled_features(network.shapes.replaced(arrays), inputs)
 
         arrays = {
-            name: a
-            for name, a in plan.pretrained.items()
-            if not name.startswith(initial_weights.HEAD)
+            name: a for name, a in weights.items() if not name.startswith(initial_weights.HEAD)
         }
         # On one device of each process, so that processes need not wait for each other.
         self._device = jax.local_devices()[0]
@@ -52,9 +50,11 @@ class FeatureCache:
         row_bytes = view_bytes + math.prod(row.shape[1:]) * row.dtype.itemsize
         # Training comes first, so that a disk too small for all is found before any decoding.
         room = row_bytes * sum(map(len, photos.values()))
-        return {"train": self._of(photos["train"], room), "val": self._of(photos["val"], 0)}
+        return {"train": self.of(photos["train"], room), "val": self.of(photos["val"])}
 
-    def _of(self, photos: Sequence[Photo], room: int) -> np.ndarray:
+    def of(self, photos: Sequence[Photo], room: int = 0) -> np.ndarray:
+        """float32 [N, ...]. If they are not cached, the disk must have `room` bytes free."""
+
         def fill(features: np.ndarray) -> None:
             images = cache.centre_views(photos, self._preprocessing)["images"]
             order = InOrder(len(photos), self._batch_size)

@@ -17,7 +17,7 @@ from plantjax.runs.manifest import Manifest
 from plantjax.runs.report import page
 from plantjax.runs.report.maps import MapKeeper
 from plantjax.tasks.capabilities import Calibrated
-from plantjax.training import examples, manifests
+from plantjax.training import examples, feature_scoring, manifests
 from plantjax.training.history import History
 from plantjax.training.plan import Plan
 
@@ -34,9 +34,12 @@ def finish(
             for name in data.split_names
             if name != "train" and (samples := data.samples_in(name))
         }
-        inference.share_program({name: len(samples) for name, samples in held_out.items()})
         model = MapKeeper(inference, "test" if "test" in held_out else "val")
-        scores = {name: scoring.score(model, data, own, name) for name, own in held_out.items()}
+        models: dict[str, scoring.Model] = dict.fromkeys(held_out, model)
+        if model.split != "val" and feature_scoring.is_possible(plan, data, best_epoch):
+            models["val"] = feature_scoring.HeadOnFeatures(plan, data, inference.model)
+        inference.share_program({n: len(held_out[n]) for n in held_out if models[n] is model})
+        scores = {n: scoring.score(models[n], data, held_out[n], n) for n in held_out}
     if not devices.is_main_process():
         return
     task, temperature = inference.task, 1.0

@@ -25,7 +25,7 @@ class InputArrays:
         if not plan.trains_on_features:
             return {split: self.pixels(split) for split in ("train", "val")}
         size, arrays = (plan.config.data.image_size,) * 2, {}
-        for split, inputs in FeatureCache(plan).of_splits(data).items():
+        for split, inputs in FeatureCache(plan, plan.pretrained).of_splits(data).items():
             labelled = data.labelled(data.array_samples(split), plan.task.classes)
             targets = data.target.training_array(labelled, size, [size] * len(inputs))
             arrays[split] = {"inputs": inputs, "targets": targets}

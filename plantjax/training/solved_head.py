@@ -26,7 +26,7 @@ class Solved(NamedTuple):
 
 
 def solve(plan: Plan, data: Dataset) -> Solved:
-    features, task = FeatureCache(plan).of_splits(data), plan.task
+    features, task = FeatureCache(plan, plan.pretrained).of_splits(data), plan.task
     train, val = features["train"][plan.train_rows], features["val"]
     mean, variance = train.mean(axis=0), train.var(axis=0)
     # A feature that hardly varies in training must not weigh heavily when it does later.
