@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from support import NO_AUGMENTATION, run_tiny
 
@@ -28,7 +29,8 @@ def test_validation_scores_are_those_of_the_whole_model(
     monkeypatch.setattr(Inference, "outputs", noting_splits)
     result = run_tiny(leaves, tmp_path / "run", settings | {"model.pretrained": finished})
     assert splits == through_backbone
-    assert len(list(empty_cache.glob("decoded/*/*.npy"))) == 4  # Each split's pixels and features.
+    cached = [np.load(path).dtype for path in empty_cache.glob("decoded/*/*.npy")]
+    assert cached.count(np.float32) == 2  # The features of train and of val, each computed once.
     assert plantjax.load(tmp_path / "run").evaluate(split="val") == pytest.approx(
         result["val"], abs=1e-4
     )
