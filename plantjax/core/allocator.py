@@ -43,17 +43,17 @@ def release_freed_memory() -> None:
 
 
 class StepBuffer:
-    """Follows the one large buffer that XLA allocates for each step, and frees after it.
+    """Returns freed memory to the system when XLA's buffer for a step moves in the heap.
 
-    A small allocation between two steps can split the space that it left. It then moves, and its
-    old pages would stay resident beside the new ones.
+    A small allocation between two steps can split the space that the buffer left. The next one then
+    lands elsewhere, and the old pages would stay resident beside the new ones.
     """
 
     def __init__(self, size: int) -> None:
         self._size, self._address = size, 0
 
     def release_if_moved(self) -> None:
-        """Call it just before a step."""
+        """Call it just before a step, when the last one has finished."""
         if self._size < _LARGE_BUFFER_BYTES or not _may_tune():
             return
         # This lands where the buffer will, and touches none of its pages.

@@ -188,5 +188,5 @@ def _maximum_jvp(
     primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
     # The derivative divides by the number of values that equal the maximum. Without the barrier,
-    # XLA may compute them twice with different rounding, and find none.
+    # XLA may compute the input twice with different rounding, and find none.
     return jax.jvp(_maximum.fun, barrier(primals), tangents)

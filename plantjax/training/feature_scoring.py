@@ -15,7 +15,8 @@ from plantjax.training.plan import Plan
 
 def is_possible(plan: Plan, data: Dataset, epoch: int) -> bool:
     """Whether the cache holds what prediction with that epoch would compute, for all of val."""
-    is_same_backbone = plan.trains_on_features or (plan.config.train.solve_head and epoch == 1)
+    is_solved = plan.config.train.solve_head and epoch == 1 and plan.network.has_separate_head
+    is_same_backbone = plan.trains_on_features or is_solved
     is_complete = 0 < len(data.array_samples("val")) == len(data.samples_in("val"))
     return is_same_backbone and is_complete and plan.precision == "float32"
 
@@ -24,12 +25,13 @@ class HeadOnFeatures:
     """A model to score the validation photos with."""
 
     def __init__(self, plan: Plan, data: Dataset, model: RestoredModel) -> None:
-        self.task, self._head = model.task, jax.jit(model.network.top().infer)
+        self.task, options = model.task, dict(model.network.kernels.compiler_options)
+        self._head = jax.jit(model.network.top().infer, compiler_options=options)
         self._weights = jax.tree.map(lambda array: array.addressable_data(0), model.weights)
         self._batch_size = plan.config.train.batch_size
-        # Not the plan's weights: after a resume, those are the latest epoch's.
-        cache = FeatureCache(plan, self._weights.by_name())
-        self._features = cache.of(data.photos_of(data.samples_in("val")))
+        # After a resume, the plan has the latest epoch's weights, which may have been fine-tuned.
+        backbone = plan.pretrained if plan.trains_on_features else self._weights.by_name()
+        self._features = FeatureCache(plan, backbone).of(data.photos_of(data.samples_in("val")))
 
     def outputs(self, photos: Sequence[decode.Source], split: str) -> ModelOutputs:
         assert split == "val"

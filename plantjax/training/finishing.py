@@ -36,6 +36,7 @@ def finish(
         }
         model = MapKeeper(inference, "test" if "test" in held_out else "val")
         models: dict[str, scoring.Model] = dict.fromkeys(held_out, model)
+        # Without a test split, the report needs the maps that come with val's outputs.
         if model.split != "val" and feature_scoring.is_possible(plan, data, best_epoch):
             models["val"] = feature_scoring.HeadOnFeatures(plan, data, inference.model)
         inference.share_program({n: len(held_out[n]) for n in held_out if models[n] is model})

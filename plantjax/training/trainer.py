@@ -124,7 +124,9 @@ class Trainer:
 
     def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:
         """One step. `state` is donated, and cannot be used afterwards."""
-        self._step_buffer.release_if_moved()
+        # With asynchronous dispatch, the last step may still hold its buffer.
+        if state.step.is_ready():  # type: ignore[attr-defined]
+            self._step_buffer.release_if_moved()
         return self._train(state, self.hyperparameters, self.train_feed.resident, batch)
 
     def validate(self, state: State) -> Sums:

@@ -61,6 +61,15 @@ def test_the_docs_ten_lines_answer_as_predict_does(resnet, tmp_path):
     assert [opset.domain for opset in model.opset_import] == [""]
 
 
+def test_a_moments_head_answers_as_predict_does(leaves, rosettes, tmp_path):
+    settings = {"model.pooling": "moments", "data.fit": "squash", "data.test_views": "centre"}
+    run_tiny(leaves, tmp_path / "run", settings)
+    run, images = plantjax.load(tmp_path / "run"), photos_at(rosettes, 32)
+    run.export(tmp_path / "m.onnx")
+    found = answers(tmp_path / "m.onnx", images)["probabilities"].max(axis=1)
+    assert found == pytest.approx([row["confidence"] for row in run.predict(images)], abs=1e-5)
+
+
 def test_a_segmenter_gives_predicts_masks_in_any_batch(segmenter, rosettes, tmp_path):
     run, images = plantjax.load(segmenter), photos_at(rosettes, 48)
     run.export(tmp_path / "m.onnx")
