@@ -94,10 +94,10 @@ def interrupt(leaves, workdir, after_steps, overrides=None):
     """Leaves a run that saved after every step, and was stopped after that many."""
     train = trainer.Trainer.train
 
-    def failing(self, state, batch):
+    def failing(self, *arguments):
         if next(steps) == after_steps:
             raise KeyboardInterrupt
-        return train(self, state, batch)
+        return train(self, *arguments)
 
     steps = iter(range(after_steps + 1))
     with pytest.MonkeyPatch.context() as patch:

@@ -5,18 +5,18 @@ import enum
 import functools
 import zlib
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 
-from plantjax.augment import colour, detail, geometry, resampling
+from plantjax.augment import colour, detail, geometry, occlusion, resampling
 from plantjax.augment.geometry import Window
 from plantjax.augment.preprocessing import Preprocessing
 
 __all__ = ["AUGMENTATIONS", "CLAMP", "Augmentation", "Augmenter", "Cropping", "Window"]
 
-Stage = Literal["geometry", "pixels", "colour"]
+Stage = Literal["geometry", "pixels", "colour", "mixing"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Augmentation:
         geometry: x is a `Window`; returns another.
         pixels: x is RGB in [0, 1], float32 [S, S, 3]; returns the same shape.
         colour: x is the mean colour [3]; returns a homogeneous matrix [4, 4].
+        mixing: x is S; returns another image's share of each pixel, float32 [S, S].
     """
 
     apply: Callable[[jax.Array, float, Any], Any]
@@ -46,6 +47,9 @@ AUGMENTATIONS = {
     "lighting": Augmentation(colour.lighting, "colour"),
     "blur": Augmentation(detail.blur, max_strength=3),
     "sharpness": Augmentation(detail.sharpness, max_strength=1),
+    "erasing": Augmentation(occlusion.erasing, max_strength=1),
+    "mixup": Augmentation(occlusion.mixup, "mixing"),
+    "cutmix": Augmentation(occlusion.cutmix, "mixing"),
 }
 _LOSSLESS = ("horizontal_flip", "vertical_flip", "transpose")  # These need no interpolation.
 CLAMP = "clamp"  # The one key under `augment` that is a switch, and not an augmentation.
@@ -66,6 +70,21 @@ class Augmenter:
     strengths: Mapping[str, float]
     preprocessing: Preprocessing
     cropping: Cropping = Cropping.ALWAYS
+    resized_to: int = 0  # The output's side, with progressive resizing.
+
+    def resized(self, size: int) -> Self:
+        """A copy that gives the same views at another resolution."""
+        return dataclasses.replace(self, resized_to=size) if self.resized_to else self
+
+    @property
+    def size(self) -> int:
+        return self.resized_to or self.preprocessing.image_size
+
+    @property
+    def mixes(self) -> list[str]:
+        """The names of the enabled augmentations that mix images."""
+        enabled = (name for name in AUGMENTATIONS if self.strengths.get(name))
+        return [name for name in enabled if AUGMENTATIONS[name].stage == "mixing"]
 
     @property
     def keeps_whole_photo(self) -> bool:
@@ -73,7 +92,7 @@ class Augmenter:
 
     @property
     def is_enabled(self) -> bool:
-        return any(self.strengths.get(name) for name in AUGMENTATIONS)
+        return bool(self.resized_to) or any(self.strengths.get(name) for name in AUGMENTATIONS)
 
     @property
     def needs_whole_photos(self) -> bool:
@@ -101,6 +120,21 @@ class Augmenter:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, positions)
         return jax.vmap(self._augment)(keys, canvases, extents)
 
+    def mix(self, key: jax.Array, inputs: jax.Array, others: jax.Array) -> tuple[jax.Array, ...]:
+        """Mixes each of `inputs` [B, S, S, C] with its row of `others`, in one way drawn for it.
+
+        Also returns the other image's share of each result, float32 [B].
+        """
+
+        def draw(key: jax.Array) -> jax.Array:
+            ways = [apply(self.size) for apply in self._enabled("mixing", key).values()]
+            choice = jax.random.randint(_key_for(key, "mixing"), (), 0, len(ways))
+            return jax.lax.select_n(choice, *ways)
+
+        shares = jax.lax.optimization_barrier(jax.vmap(draw)(jax.random.split(key, len(inputs))))
+        mixed = jax.lax.optimization_barrier(inputs + shares[..., None] * (others - inputs))
+        return mixed, shares.mean(axis=(1, 2))
+
     def _window(self, key: jax.Array, extent: jax.Array) -> Window:
         extent = extent.astype(jnp.float32)
         aspect = extent[1] / extent[0] if self.preprocessing.fit == "squash" else 1.0
@@ -113,7 +147,7 @@ class Augmenter:
         self, key: jax.Array, canvas: jax.Array, extent: jax.Array
     ) -> tuple[jax.Array, Window]:
         window = self._window(key, extent)
-        image = resampling.resample(canvas, window, self.preprocessing.image_size)
+        image = resampling.resample(canvas, window, self.size)
         if self.keeps_whole_photo:  # Black borders would never occur at prediction time.
             image = resampling.fill_border(image, canvas, window)
         image /= 255

@@ -281,6 +281,25 @@ class Train:
         "Images per training step, in total over all devices and hosts. 0 chooses it from the "
         "image size, the number of photos and the device.",
     )
+    accumulation_steps: int = key(
+        1,
+        "Gradient accumulation: the number of batches whose mean gradient makes one update.",
+        minimum=1,
+        maximum=10**6,
+    )
+    image_sizes: tuple[int, ...] = key(
+        (),
+        "Progressive resizing: smaller image sizes to train at first, in order. Each of them, and "
+        "then `data.image_size`, gets an equal part of the run.",
+        item_type=int,
+        minimum=8,
+    )
+    ema_decay: float = key(
+        0.0,
+        "Decay, for each update, of an exponential moving average (EMA) of the weights, which is "
+        "then what is validated, kept and scored. 0 keeps no average.",
+        maximum=0.99999,
+    )
     precision: str = key(
         "auto",
         "The number format that layers compute in. Both 16-bit formats are mixed precision, and "
@@ -345,6 +364,14 @@ class Optim:
         0.9, "Momentum of SGD and Muon, and beta1 of Adam and AdamW.", maximum=0.9999
     )
     nesterov: bool = key(True, "Use Nesterov momentum. It applies only to `sgd`.")
+    muon_dense: bool = key(
+        True,
+        "Whether `muon` takes the hidden dense layers as well as the convolutions. The output "
+        "layer and all other weights take AdamW.",
+    )
+    clip_norm: float = key(
+        0.0, "Gradient clipping: the largest global L2 norm of a gradient. 0 does not clip."
+    )
     weight_decay: float = key(
         0.0,
         "Weight decay: an L2 penalty in `sgd` and `adam`, and decoupled in `adamw` and `muon`. "

@@ -47,13 +47,14 @@ class Manifest:
         """Adapts `config` for resuming this run.
 
         Some overrides now reset other keys. In format 1 they did not, so such a run gets its stored
-        values of those keys back.
+        values of those keys back. It also keeps its Muon, which took no dense layers.
         """
         if self.format_version > 1:
             return config
         stored, current = values.flat(self.config), values.flat(config)
         reset = (item for keys in values.RESET_BY_OVERRIDE.values() for item in keys.items())
-        return values.replaced(config, {key: stored[key] for key, v in reset if current[key] == v})
+        kept = ["optim.muon_dense", *(key for key, value in reset if current[key] == value)]
+        return values.replaced(config, {key: stored[key] for key in kept})
 
     def build_task(self) -> Task:
         return TASKS[self.config.task](self.classes, **self.task)

@@ -20,7 +20,11 @@ def manifest(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     # Format 1 gave a score of 1 to an empty prediction for an empty mask.
     constants = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
+    optim = stored["config"]["optim"]
+    if optim["name"] == "muon":  # It took only convolutions.
+        optim = optim | {"muon_dense": False}
     return stored | {
+        "config": stored["config"] | {"optim": optim},
         "preprocessing": stored["preprocessing"] | {"reading": dict(vars(FORMAT_1_DECODING))},
         "task": stored["task"] | constants,
     }

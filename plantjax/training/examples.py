@@ -47,6 +47,6 @@ def _model_inputs(plan: Plan, data: Dataset, rows: np.ndarray) -> dict[str, np.n
     positions = np.arange(size, dtype=np.int32)
     batches = [
         augment(i, feed.gather(arrays, {"rows": chunk, "positions": positions}))
-        for i, chunk in enumerate(chunks)
+        for i, chunk in enumerate(chunks, plan.gradient_steps.stop)  # So at the full size.
     ]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *batches)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from plantjax.core import allocator, console, hosts, stopping
+from plantjax.core import allocator, console, devices, hosts, stopping
 from plantjax.core.errors import Diverged
 from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
@@ -97,8 +97,12 @@ class _Loop:
         with self._history.stopwatch.timing("train"):
             head, train, val = solve()
         self._step, put = self._order.steps, self._trainer.plan.devices.replicate
-        weights = self._state.weights.replaced(put(head))
-        self._state = self._state._replace(step=put(np.int32(self._step)), weights=weights)
+        state = self._state
+        self._state = state._replace(
+            step=put(np.int32(self._step)),
+            weights=state.weights.replaced(put(head)),
+            average=state.average and state.average | devices.copied(put(head)),
+        )
         self._record(1, 0, train, val, self._order.rows / (time.monotonic() - started))
 
     def _train_epoch(
@@ -115,7 +119,7 @@ class _Loop:
         started = time.monotonic()
         with self._history.stopwatch.timing("train"):
             for batch in itertools.islice(batches, steps):
-                self._state, loss = self._trainer.train(self._state, batch)
+                self._state, loss = self._trainer.train(self._state, batch, self._step)
                 self._step += 1
                 # Waiting for an earlier step bounds the queue, and never leaves the device idle.
                 in_flight.append(loss)
@@ -170,7 +174,7 @@ class _Loop:
             | ({"validation_leaks": True} if history.validation_leaks else {})
         )
         with history.stopwatch.timing("checkpoint"):
-            self._writer.stage_best(epoch, self._state.weights, self._best_epochs())
+            self._writer.stage_best(epoch, self._state.scored_weights, self._best_epochs())
 
     def _best_epochs(self) -> list[int]:
         return self._history.best_epochs(self._config.train.keep_best)

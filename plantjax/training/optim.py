@@ -1,46 +1,74 @@
 """Optimizers and learning-rate schedules."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from plantjax.config.schema import Optim
+from plantjax.training.initial_weights import HEAD
+
+_OUTPUT_KERNEL = f"{HEAD}kernel"
 # The defaults of PyTorch's OneCycleLR.
 _WARMUP_FRACTION = 0.3
 _INITIAL_RATE_FRACTION = 0.04
+_AVERAGING_WARMUP = 9  # Until the decay is reached, the average spans about a tenth of the updates.
 
 
 def optimizer(
-    learning_rate: jax.Array, weight_decay: jax.Array, *, name: str, momentum: float, nesterov: bool
+    learning_rate: jax.Array, weight_decay: jax.Array, settings: Optim, accumulation_steps: int = 1
 ) -> optax.GradientTransformation:
     """Takes rate and decay as traced values, so that changing them needs no new compilation."""
+    # Unused options add no wrapper, since the nesting gives the state its names in checkpoints.
+    update = _update_rule(learning_rate, weight_decay, settings)
+    if settings.clip_norm:
+        update = optax.chain(optax.clip_by_global_norm(settings.clip_norm), update)
+    if accumulation_steps > 1:
+        update = optax.MultiSteps(update, accumulation_steps).gradient_transformation()
+    return update
+
+
+def _update_rule(
+    learning_rate: jax.Array, weight_decay: jax.Array, settings: Optim
+) -> optax.GradientTransformation:
+    name, momentum = settings.name, settings.momentum
     decay = optax.add_decayed_weights(weight_decay, mask=_decay_mask)
     if name == "sgd":
-        return optax.chain(decay, optax.sgd(learning_rate, momentum, nesterov))
+        return optax.chain(decay, optax.sgd(learning_rate, momentum, settings.nesterov))
     adam, descend = optax.scale_by_adam(momentum), optax.scale_by_learning_rate(learning_rate)
     if name == "muon":
-        adam = optax.partition({"muon": _muon(momentum), "adam": adam}, _by_optimizer)
+        labels = functools.partial(_by_optimizer, dense=settings.muon_dense)
+        adam = optax.partition({"muon": _muon(momentum), "adam": adam}, labels)
     return optax.chain(*((decay, adam) if name == "adam" else (adam, decay)), descend)
 
 
 def _muon(momentum: float) -> optax.GradientTransformation:
-    """Orthogonalised momentum for convolutions, scaled to the size of Adam's steps."""
-    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+    """Orthogonalised momentum for kernels [..., outputs], scaled to the size of Adam's steps."""
+
+    def axes(kernel: jax.Array) -> optax.contrib.MuonDimensionNumbers:
+        *inputs, outputs = range(kernel.ndim)
+        return optax.contrib.MuonDimensionNumbers(tuple(inputs), outputs)
+
+    def scaled(step: jax.Array, _: object) -> jax.Array:
+        return step * 0.2 * math.sqrt(max(step.size // step.shape[-1], step.shape[-1]))
+
     return optax.chain(
         optax.contrib.scale_by_muon(
-            beta=momentum, weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: axes, tree)
+            beta=momentum, weight_dimension_numbers=functools.partial(jax.tree.map, axes)
         ),
-        optax.stateless_with_tree_map(
-            lambda step, _: step * 0.2 * math.sqrt(max(step.size // step.shape[3], step.shape[3]))
-        ),
+        optax.stateless_with_tree_map(scaled),
     )
 
 
-def _by_optimizer(params: optax.Params) -> optax.Params:
-    return jax.tree.map(lambda param: "muon" if param.ndim == 4 else "adam", params)
+def _by_optimizer(params: Mapping[str, jax.Array], *, dense: bool) -> dict[str, str]:
+    def takes_muon(name: str, param: jax.Array) -> bool:
+        return param.ndim == 4 or (dense and param.ndim == 2 and name != _OUTPUT_KERNEL)
+
+    return {name: "muon" if takes_muon(name, p) else "adam" for name, p in params.items()}
 
 
 def _decay_mask(params: optax.Params) -> optax.Params:
@@ -73,6 +101,23 @@ class Schedule:
         if self.name == "step" and self.decay_epochs:
             return share * self.decay_factor ** (step // self.steps_per_epoch // self.decay_epochs)
         return share
+
+
+@dataclasses.dataclass(frozen=True)
+class Averaging:
+    """An exponential moving average of the weights, with `decay` for each update."""
+
+    decay: float
+    steps_per_update: int = 1
+    first_step: int = 0  # Where gradient steps begin.
+
+    def __call__[Tree](self, average: Tree, weights: Tree, step: jax.Array) -> Tree:
+        """The average after `step`, counted from 0."""
+        updates, batch = jnp.divmod(step - self.first_step, self.steps_per_update)
+        # The decay starts at 0, so that a short run's average does not hold its initial weights.
+        decay = jnp.minimum(self.decay, updates / (updates + _AVERAGING_WARMUP))
+        is_update = batch == self.steps_per_update - 1
+        return optax.incremental_update(weights, average, jnp.where(is_update, 1 - decay, 0))
 
 
 def _half_cosine(progress: jax.Array | float) -> jax.Array:

@@ -27,7 +27,7 @@ from plantjax.tasks import TASKS, metrics
 from plantjax.tasks.capabilities import SolvesHead
 from plantjax.tasks.losses import Loss
 from plantjax.tasks.task import Task
-from plantjax.training import auto_size, step, unused_keys
+from plantjax.training import auto_size, resizing, step, unused_keys
 from plantjax.training.feed import Batch
 from plantjax.training.initial_weights import Arrays, InitialWeights
 
@@ -62,12 +62,29 @@ class Plan:
         """Whether it takes gradient steps, and does not only solve for a head."""
         return unused_keys.takes_steps(self.config, self.epochs)
 
+    @property
+    def gradient_steps(self) -> range:
+        """A solved head counts as the first epoch, and takes its steps' numbers."""
+        per_epoch = math.ceil(len(self.train_rows) / self.config.train.batch_size)
+        return range(per_epoch * self.config.train.solve_head, per_epoch * self.epochs)
+
+    @functools.cached_property
+    def size_schedule(self) -> resizing.SizeSchedule:
+        sizes = *self.config.train.image_sizes, self.config.data.image_size
+        return resizing.SizeSchedule(sizes, self.gradient_steps)
+
     @functools.cached_property
     def host_augmentation(self) -> Callable[[int, Batch], Batch] | None:
-        """Augments a step's batch, unless the device does. Its users share one compilation."""
+        """Augments a step's batch, unless the device does. Its users share its compilations."""
         if not (self.takes_steps and self.augmenter.is_enabled and self.augment_on == "host"):
             return None
-        return step.host_augmentation(self.augmenter, self.target, self.config.seed)
+        by_size = {
+            size: step.host_augmentation(
+                self.augmenter.resized(size), self.target, self.config.seed
+            )
+            for size in self.size_schedule.sizes
+        }
+        return lambda number, batch: by_size[self.size_schedule(number)](number, batch)
 
 
 def make(
@@ -97,7 +114,10 @@ def make(
     preprocessing = Preprocessing(
         data.image_size, data.view_fraction, *initial.normalisation, fit, dataset.reading
     )
-    augmenter = Augmenter(config.augment, preprocessing, target.cropping)
+    resizing.check_sizes(config.train.image_sizes, network, task)
+    resized_to = data.image_size if config.train.image_sizes else 0
+    augmenter = Augmenter(config.augment, preprocessing, target.cropping, resized_to)
+    _check_mixing(config, augmenter)
     on_features = (
         network.is_backbone_frozen and not augmenter.is_enabled and not config.model.segmenter
     )
@@ -132,6 +152,7 @@ def make(
         resident=resident,
         decoded_bytes=data_bytes,
     )
+    _check_accumulation(plan)
     if config.train.solve_head:
         weights_note = f"Starting from {initial.name}. The first epoch solves for a new head."
     notes = [
@@ -218,6 +239,26 @@ def _check_solvable(config: Config, task: Task) -> None:
         raise UserError(
             "train.solve_head is for a classifier with model.pretrained, model.pooling=moments, "
             "and no model.hidden or model.segmenter. Set those so, or train.solve_head=false."
+        )
+
+
+def _check_mixing(config: Config, augmenter: Augmenter) -> None:
+    for name in augmenter.mixes:
+        if augmenter.cropping is not Cropping.ALWAYS:
+            raise UserError(
+                f"augment.{name} mixes labels that hold for every part of a photo, so it is not "
+                f"for task={config.task}. Set it to 0."
+            )
+        if config.train.batch_size < 2:
+            raise UserError(f"augment.{name} needs a train.batch_size of 2 or more.")
+
+
+def _check_accumulation(plan: Plan) -> None:
+    batches, steps = plan.config.train.accumulation_steps, len(plan.gradient_steps)
+    if plan.takes_steps and batches > steps:
+        raise UserError(
+            f"train.accumulation_steps={batches} is more than the run's {steps} batches, so the "
+            "weights would never be updated. Lower it, or train for more epochs."
         )
 
 

@@ -25,9 +25,9 @@ from plantjax.tasks.losses import Loss
 from plantjax.tasks.metrics import Sums
 from plantjax.tasks.task import Task
 from plantjax.training.feed import Batch, gather
-from plantjax.training.optim import Schedule
+from plantjax.training.optim import Averaging, Schedule
 
-_INIT, _AUGMENT, _DROPOUT = range(3)  # Independent random streams of one seed.
+_INIT, _AUGMENT, _DROPOUT, _MIX = range(4)  # Independent random streams of one seed.
 
 
 class State(NamedTuple):
@@ -36,6 +36,12 @@ class State(NamedTuple):
     optimizer: optax.OptState
     sums: Sums  # Over the epoch so far.
     loss_scale: DynamicScale | None  # Only in float16, where small gradients would round to 0.
+    average: dict[str, jax.Array]  # With `train.ema_decay`, of the weights that are not frozen.
+
+    @property
+    def scored_weights(self) -> Weights:
+        """Those that are validated and kept."""
+        return self.weights.replaced(self.average)
 
 
 class Hyperparameters(NamedTuple):
@@ -56,7 +62,7 @@ def model_inputs(
     """A training batch as `inputs` and `targets`, alike on the host and in the step."""
     if "extents" not in batch:
         return {"inputs": _unaugmented(augmenter, batch), "targets": batch["targets"]}
-    key, size = _key(seed, _AUGMENT, step), augmenter.preprocessing.image_size
+    key, size = _key(seed, _AUGMENT, step), augmenter.size
     inputs, windows = augmenter(key, batch["positions"], batch["images"], batch["extents"])
     if "input_masks" in batch:
         input_masks = jax.vmap(functools.partial(resample_mask, size=size))(
@@ -103,6 +109,7 @@ class Steps:
     augmenter: Augmenter
     optimizer: Callable[[jax.Array, jax.Array], optax.GradientTransformation]
     schedule: Schedule
+    averaging: Averaging
     devices: Devices
 
     def initial_weights(self, seed: int) -> Weights:
@@ -115,9 +122,10 @@ class Steps:
         # Its Python scalars would be weakly typed, unlike those that a checkpoint restores.
         scale = jax.tree.map(np.asarray, DynamicScale())
         is_float16 = self.network.dtype == jnp.float16
-        return State(
-            jnp.zeros((), jnp.int32), weights, moments, sums, scale if is_float16 else None
-        )
+        names = weights.by_name().keys() - self.network.frozen if self.averaging.decay else ()
+        average = {name: weights.by_name()[name] for name in names}
+        step = jnp.zeros((), jnp.int32)
+        return State(step, weights, moments, sums, scale if is_float16 else None, average)
 
     def inputs(self, resident: Batch, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         """What the model is trained on at `step`."""
@@ -128,15 +136,17 @@ class Steps:
     ) -> tuple[State, jax.Array]:
         """The next state, and the batch's mean loss."""
         batch = self.inputs(resident, batch, hyperparameters.seed, state.step)
+        inputs, parts = self._mixed(batch, _key(hyperparameters.seed, _MIX, state.step))
 
         def loss_of(params: dict[str, jax.Array]) -> tuple[jax.Array, tuple[Weights, Sums]]:
             outputs, weights = self.network.train(
                 state.weights.replaced(params),
-                batch["inputs"],
+                inputs,
                 _key(hyperparameters.seed, _DROPOUT, state.step),
             )
-            sums = metrics.batch_sums(self.task, outputs, batch["targets"], jnp.ones(len(outputs)))
-            return self.loss(outputs, batch["targets"]).mean(), (weights, sums)
+            losses = sum(share * self.loss(outputs, targets) for targets, share in parts)
+            sums = (metrics.batch_sums(self.task, outputs, *part) for part in parts)
+            return jnp.mean(losses), (weights, optax.tree.add(state.sums, *sums))
 
         params = self.network.trainable_params(state.weights)  # Frozen layers get no gradient.
         if scale := state.loss_scale:
@@ -153,8 +163,18 @@ class Steps:
             weights, optimizer = optax.tree.where(
                 is_finite, (weights, optimizer), (state.weights, state.optimizer)
             )
-        sums = jax.tree.map(jnp.add, state.sums, sums)
-        return State(state.step + 1, weights, optimizer, sums, scale), loss
+        averaged = {name: weights.by_name()[name] for name in state.average}
+        average = self.averaging(state.average, averaged, state.step)
+        return State(state.step + 1, weights, optimizer, sums, scale, average), loss
+
+    def _mixed(self, batch: Batch, key: jax.Array) -> tuple[jax.Array, list[tuple[Any, jax.Array]]]:
+        """The inputs after any mixup or CutMix, and their targets, each with its share [B]."""
+        inputs, targets = batch["inputs"], batch["targets"]
+        if not self.augmenter.mixes:
+            return inputs, [(targets, jnp.ones(len(inputs)))]
+        # Batches are shuffled, so a neighbouring row is a random photo.
+        inputs, share = self.augmenter.mix(key, inputs, jnp.roll(inputs, 1, axis=0))
+        return inputs, [(targets, 1 - share), (jnp.roll(targets, 1, axis=0), share)]
 
     def validate(self, sums: Sums, weights: Weights, resident: Batch, batch: Batch) -> Sums:
         return jax.tree.map(jnp.add, sums, self.score(weights, self._gather(resident, batch)))

@@ -1,5 +1,6 @@
 """Puts a plan's data and steps on the devices, and compiles the steps."""
 
+import dataclasses
 import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -40,6 +41,7 @@ class Trainer:
         network = plan.network
         if plan.trains_on_features:
             network = network.top().with_kernels(kernels.for_head(network.kernels))
+        first_step, accumulation_steps = plan.gradient_steps.start, config.train.accumulation_steps
         self.steps = Steps(
             network,
             plan.task,
@@ -47,10 +49,7 @@ class Trainer:
             plan.loss,
             plan.augmenter,
             functools.partial(
-                optim.optimizer,
-                name=settings.name,
-                momentum=settings.momentum,
-                nesterov=settings.nesterov,
+                optim.optimizer, settings=settings, accumulation_steps=accumulation_steps
             ),
             optim.Schedule(
                 settings.schedule,
@@ -59,8 +58,9 @@ class Trainer:
                 settings.warmup_epochs,
                 settings.decay_epochs,
                 settings.decay_factor,
-                first_step=self.train_feed.order.steps * config.train.solve_head,
+                first_step,
             ),
+            optim.Averaging(config.train.ema_decay, accumulation_steps, first_step),
             devices,
         )
         self.hyperparameters = devices.replicate(
@@ -78,10 +78,14 @@ class Trainer:
             jax.eval_shape(self.steps.init, self.hyperparameters, weights, sums),
         )
 
-    def trace_train(self) -> Any:
-        feed = self.train_feed
-        return self.jit(self.steps.train).trace(
-            self.template, self.hyperparameters, feed.resident, feed.load(0)
+    def trace_train(self, step: int = 0) -> Any:
+        """The program for the image size at `step`."""
+        feed, augmenter = (
+            self.train_feed,
+            self.plan.augmenter.resized(self.plan.size_schedule(step)),
+        )
+        return self.jit(dataclasses.replace(self.steps, augmenter=augmenter).train).trace(
+            self.template, self.hyperparameters, feed.resident, feed.load(step)
         )
 
     def trace_validate(self) -> Any:
@@ -109,31 +113,31 @@ class Trainer:
 
     def compile(self, saved: State | None) -> State:
         """Compiles each step ahead of time, and returns the saved state or a new one."""
-        traces = (self.trace_train, self.trace_validate) if self.plan.takes_steps else ()
+        steps = self.plan.size_schedule.example_steps(int(saved.step) if saved else 0)
+        traces = [functools.partial(self.trace_train, step) for step in steps.values()]
+        traces = [*traces, self.trace_validate] if self.plan.takes_steps else []
         # XLA releases the GIL, so one program compiles while the next is traced.
         with ThreadPoolExecutor() as pool:
             programs = [pool.submit(trace().lower().compile) for trace in traces]
             state = self.initial_state() if saved is None else self._donatable(saved)
         if programs:
-            self._train, self._validate = (program.result() for program in programs)
-            is_on_cpu = jax.default_backend() == "cpu"
-            self._step_buffer = allocator.StepBuffer(
-                self._train.memory_analysis().temp_size_in_bytes if is_on_cpu else 0
-            )
+            *train, self._validate = (program.result() for program in programs)
+            self._train = dict(zip(steps, map(_with_buffer, train), strict=True))
         return jax.block_until_ready(state)
 
-    def train(self, state: State, batch: dict[str, Any]) -> tuple[State, jax.Array]:
-        """One step. `state` is donated, and cannot be used afterwards."""
+    def train(self, state: State, batch: dict[str, Any], step: int = 0) -> tuple[State, jax.Array]:
+        """Runs `step`, which is the state's own. `state` is donated, and cannot be used again."""
+        program, buffer = self._train[self.plan.size_schedule(step)]
         # With asynchronous dispatch, the last step may still hold its buffer.
         if state.step.is_ready():  # type: ignore[attr-defined]
-            self._step_buffer.release_if_moved()
-        return self._train(state, self.hyperparameters, self.train_feed.resident, batch)
+            buffer.release_if_moved()
+        return program(state, self.hyperparameters, self.train_feed.resident, batch)
 
     def validate(self, state: State) -> Sums:
         sums, feed = self.zero_sums(), self.val_feed
         with feed.batches(range(feed.order.steps)) as batches:
             for batch in batches:
-                sums = self._validate(sums, state.weights, feed.resident, batch)
+                sums = self._validate(sums, state.scored_weights, feed.resident, batch)
         return jax.device_get(sums)
 
     def zero_sums(self) -> Sums:
@@ -144,3 +148,9 @@ class Trainer:
         return self.plan.devices.jit(
             function, self.steps.network.kernels.compiler_options, donate=True
         )
+
+
+def _with_buffer(program: Any) -> tuple[Any, allocator.StepBuffer]:
+    is_on_cpu = jax.default_backend() == "cpu"
+    size = program.memory_analysis().temp_size_in_bytes if is_on_cpu else 0
+    return program, allocator.StepBuffer(size)

@@ -18,6 +18,7 @@ _FOR_STEPS = (
     *("seed", "optim.", "augment.", "data.augment_on", "data.placement", "model.dropout"),
     *("model.freeze", "model.keep_statistics", "train.batch_size", "train.label_smoothing"),
     *("train.select_by", "train.watch", "train.patience_epochs"),
+    *("train.accumulation_steps", "train.ema_decay", "train.image_sizes"),
 )
 # These affect the model only through the epochs, the rate's drops, the precision and the split.
 _INDIRECT = {
@@ -93,6 +94,8 @@ def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
     optim, schedule = config.optim, f"optim.schedule is {config.optim.schedule}"
     if optim.name != "sgd" or not optim.momentum:
         yield "optim.nesterov", "it is for SGD with momentum"
+    if optim.name != "muon":
+        yield "optim.muon_dense", "it is for Muon"
     if optim.schedule != "plateau":
         yield ("optim.plateau_epochs", "optim.least_learning_rate"), schedule
     if optim.schedule != "step":

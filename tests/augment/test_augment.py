@@ -196,7 +196,7 @@ def test_turning_one_off_leaves_the_others_draws():
     np.testing.assert_allclose(factors, uncropped, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", AUGMENTATIONS)
+@pytest.mark.parametrize("name", [n for n, a in AUGMENTATIONS.items() if a.stage != "mixing"])
 def test_each_augmentation_varies_by_image_and_is_off_at_zero(name):
     pixels = noise(50, 70)
     assert augment({name: 0.5}, pixels, 8).std(axis=0).max() > 1e-3

@@ -17,7 +17,7 @@ from support import (
 )
 
 import plantjax
-from plantjax.config import files, values
+from plantjax.config import files, schema, values
 from plantjax.core import hardware
 from plantjax.data.generated.leaves import MARKS, draw_leaf
 from plantjax.models import layers
@@ -121,7 +121,7 @@ def test_muon_steps_are_nearly_orthogonal_and_other_weights_take_adams():
         "bias": rng.normal(size=4),
     }
     gradients = {name: jnp.asarray(own, jnp.float32) for name, own in gradients.items()}
-    optimizer = optim.optimizer(1.0, 0.0, name="muon", momentum=0.9, nesterov=True)
+    optimizer = optim.optimizer(1.0, 0.0, schema.Optim(name="muon"))
     steps, _ = optimizer.update(gradients, optimizer.init(gradients), gradients)
     spectrum = np.linalg.svd(np.reshape(steps["conv"], (72, 16)), compute_uv=False)
     assert spectrum / (0.2 * 72**0.5) == pytest.approx(1, abs=0.35)

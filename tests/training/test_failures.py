@@ -27,10 +27,10 @@ def at_step(monkeypatch, step, action):
     """`action(self)` before that step of the next run, counted from 0."""
     train, steps = trainer.Trainer.train, iter(range(10**6))
 
-    def watched(self, state, batch):
+    def watched(self, *arguments):
         if next(steps) == step:
             action(self)
-        return train(self, state, batch)
+        return train(self, *arguments)
 
     monkeypatch.setattr(trainer.Trainer, "train", watched)
 

@@ -61,9 +61,9 @@ def test_it_learns_as_float32_does_and_resumes_exactly(leaves, finished, tmp_pat
 def test_a_run_whose_scale_collapses_stops(leaves, tmp_path, monkeypatch, capsys):
     train = Trainer.train
 
-    def overflowing(trainer, state, batch):
+    def overflowing(trainer, *arguments):
         """Leaves the scale as a step with NaN gradients would, and sooner."""
-        state, loss = train(trainer, state, batch)
+        state, loss = train(trainer, *arguments)
         with jax.transfer_guard("allow"):
             scale = state.loss_scale.replace(scale=state.loss_scale.scale / 8)
         return state._replace(loss_scale=scale), loss

@@ -33,10 +33,10 @@ def test_warm_up_is_linear_and_zero_turns_decay_off():
 def test_nesterov_follows_torchs_rule_and_decays_only_kernels():
     params = {"kernel": jnp.ones((1, 1)), "bias": jnp.ones(1)}
     expected, velocity = dict.fromkeys(params, 1.0), dict.fromkeys(params, 0.0)
-    state = optim.optimizer(0.1, 0.01, name="sgd", momentum=0.9, nesterov=True).init(params)
+    state = optim.optimizer(0.1, 0.01, schema.Optim(name="sgd")).init(params)
     for rate, gradient in [(0.1, 2.0), (0.1, -1.0), (0.01, 0.5)]:
         gradients = {name: jnp.full_like(param, gradient) for name, param in params.items()}
-        sgd = optim.optimizer(rate, 0.01, name="sgd", momentum=0.9, nesterov=True)
+        sgd = optim.optimizer(rate, 0.01, schema.Optim(name="sgd"))
         updates, state = sgd.update(gradients, state, params)
         params = optax.apply_updates(params, updates)
         for name in params:
@@ -49,7 +49,7 @@ def test_nesterov_follows_torchs_rule_and_decays_only_kernels():
 @pytest.mark.parametrize("name", ["adam", "adamw"])
 def test_adam_follows_torchs_rule(name):
     params = {"kernel": jnp.ones((1, 1))}
-    adam = optim.optimizer(0.1, 0.5, name=name, momentum=0.9, nesterov=True)
+    adam = optim.optimizer(0.1, 0.5, schema.Optim(name=name))
     state, expected, first, second = adam.init(params), 1.0, 0.0, 0.0
     for step, gradient in enumerate([2.0, -1.0, 0.5], 1):
         updates, state = adam.update({"kernel": jnp.full((1, 1), gradient)}, state, params)
@@ -96,3 +96,43 @@ def test_the_selecting_metric_is_a_choice(metric, best):
     epochs = [{"val": dict(zip(Classify.metrics, row, strict=True))} for row in scores]
     config = values.resolve({"train": {"select_by": metric}})
     assert History(config, Classify("ab"), 4, Stopwatch(), epochs).best_epochs(1) == [best]
+
+
+def sgd_steps(gradients, accumulation_steps=1, **settings):
+    """The updates of plain SGD at rate 1, for each gradient [2] of two scalar weights."""
+    sgd = optim.optimizer(1.0, 0.0, schema.Optim(momentum=0, **settings), accumulation_steps)
+    params = {"a": jnp.zeros(()), "b": jnp.zeros(())}
+    state, steps = sgd.init(params), []
+    for a, b in jnp.array(gradients, jnp.float32):
+        updates, state = sgd.update({"a": a, "b": b}, state, params)
+        steps.append([-float(updates["a"]), -float(updates["b"])])
+    return np.array(steps)
+
+
+def test_clipping_scales_a_long_gradient_as_a_whole():
+    steps = sgd_steps([[6, 8], [0.3, 0.4]], clip_norm=1)
+    np.testing.assert_allclose(steps, [[0.6, 0.8], [0.3, 0.4]], rtol=1e-6)
+
+
+def test_accumulation_clips_and_applies_the_mean_gradient():
+    steps = sgd_steps([[12, 0], [0, 16], [1, 1], [-1, 0]], accumulation_steps=2, clip_norm=5)
+    np.testing.assert_allclose(steps, [[0, 0], [3, 4], [0, 0], [0, 0.5]], atol=1e-6)
+
+
+@pytest.mark.parametrize("takes_dense", [True, False])
+def test_muon_takes_hidden_dense_layers_but_never_the_output_layer(takes_dense):
+    gradient = np.random.default_rng(0).normal(size=(40, 8)) * np.geomspace(1, 30, 8)
+    gradients = dict.fromkeys(["head.hidden.0.kernel", "head.kernel"], jnp.float32(gradient))
+    muon = optim.optimizer(1.0, 0.0, schema.Optim(name="muon", muon_dense=takes_dense))
+    steps, _ = muon.update(gradients, muon.init(gradients), gradients)
+    np.testing.assert_allclose(steps["head.kernel"], -np.sign(gradient), atol=1e-3)
+    left, _, right = np.linalg.svd(gradient, full_matrices=False)
+    expected = 0.2 * 40**0.5 * left @ right if takes_dense else np.sign(gradient)
+    error = np.linalg.norm(steps["head.hidden.0.kernel"] + expected) / np.linalg.norm(expected)
+    assert error < (0.3 if takes_dense else 1e-3)  # Five Newton-Schulz steps are this rough.
+
+
+def test_the_average_warms_up_and_moves_only_with_updates():
+    averaging = optim.Averaging(0.9, steps_per_update=2, first_step=10)
+    moved = [float(averaging(0.0, 1.0, jnp.int32(step))) for step in (10, 11, 12, 13, 1010, 1011)]
+    assert moved == pytest.approx([0, 1, 0, 0.9, 0, 0.1])

@@ -1,0 +1,131 @@
+"""Mixing, weight averaging, progressive resizing, clipping and accumulation, in whole runs."""
+
+import jax
+import numpy as np
+import pytest
+from support import (
+    NO_AUGMENTATION,
+    SEGMENTER,
+    assert_same_run,
+    interrupt,
+    last_state,
+    make_trainer,
+    read_epochs,
+    read_json,
+    refusal,
+    run_tiny,
+    tiny_arguments,
+)
+
+from plantjax.core import hardware, storage
+from plantjax.runs import checkpoints
+from plantjax.training.resizing import SizeSchedule
+
+EVERY_TOOL = {
+    "augment.mixup": 0.4,
+    "augment.cutmix": 1,
+    "augment.erasing": 0.5,
+    "model.hidden": 8,
+    "optim.name": "muon",
+    "optim.clip_norm": 0.5,
+    "train.accumulation_steps": 3,
+    "train.ema_decay": 0.5,
+    "train.image_sizes": 16,
+}
+
+
+def test_a_run_with_every_tool_resumes_exactly(leaves, tmp_path):
+    run_tiny(leaves, tmp_path / "alone", EVERY_TOOL)
+    for steps in (5, 8):  # Each within an update: at the small size, and then at the full one.
+        interrupt(leaves, tmp_path / "resumed", steps, EVERY_TOOL)
+    run_tiny(leaves, tmp_path / "resumed", EVERY_TOOL)
+    assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
+
+
+def test_the_average_is_what_is_validated_kept_and_scored(leaves, finished, tmp_path):
+    result = run_tiny(leaves, tmp_path, {"train.ema_decay": 0.9})
+    state, plain = last_state(tmp_path), last_state(finished)
+    for name in plain:  # Training itself is as it was.
+        np.testing.assert_allclose(state[name], plain[name], atol=1e-5, err_msg=name)
+    kept = checkpoints.read_weights(checkpoints.best(tmp_path / "checkpoints", 3))
+    for name, array in kept.items():
+        np.testing.assert_array_equal(array, state[f"average.{name}"])
+    assert np.abs(kept["head.kernel"] - state["weights.params.head.kernel"]).max() > 1e-5
+    best = read_epochs(tmp_path)[result["best_epoch"] - 1]
+    assert result["val"] == pytest.approx(best["val"], abs=1e-5)
+
+
+def test_an_average_starts_from_a_solved_head(leaves, finished, tmp_path):
+    solved = {"model.pooling": "moments", "train.solve_head": True, "train.epochs": 1}
+    run_tiny(leaves, tmp_path, solved | {"model.pretrained": finished, "train.ema_decay": 0.9})
+    (epoch,) = read_epochs(tmp_path)
+    assert read_json(tmp_path / "result.json")["val"] == pytest.approx(epoch["val"], abs=1e-4)
+
+
+def test_mixing_weighs_the_loss_of_each_label_by_its_share_on_any_devices(leaves):
+    for platform, count in ((hardware.CPU, 1), (hardware.GPU, 4)):
+        settings = {"augment.mixup": 1, "train.devices": count, "train.precision": "float32"}
+        trainer = make_trainer(leaves, settings, platform)
+        state, batch = trainer.compile(None), trainer.train_feed.load(0)
+        if count == 1:
+            steps, key = trainer.steps, jax.random.fold_in(jax.random.key(0), 3)
+            inputs, labels = batch["inputs"], np.asarray(batch["targets"])
+            mixed, shares = steps.augmenter.mix(
+                jax.random.fold_in(key, 0), inputs, np.roll(inputs, 1, axis=0)
+            )
+            logits, _ = jax.jit(steps.network.train)(state.weights, mixed, key)
+            soft = np.eye(4)[labels] * (1 - shares[:, None])
+            soft += np.eye(4)[np.roll(labels, 1)] * shares[:, None]
+            expected = -float((soft * jax.nn.log_softmax(logits)).sum(axis=1).mean())
+        state, loss = trainer.train(state, batch)
+        assert float(loss) == pytest.approx(expected, rel=1e-4)
+        assert float(state.sums["loss"] / state.sums["images"]) == pytest.approx(expected, rel=1e-4)
+
+
+def test_each_size_gets_an_equal_part_of_the_gradient_steps():
+    schedule = SizeSchedule((16, 24, 32), range(2, 9))
+    assert list(map(schedule, range(10))) == [16] * 4 + [24] * 2 + [32] * 4
+    assert schedule.example_steps(5) == {24: 5, 32: 6}
+    assert SizeSchedule((16, 24, 32), range(1)).example_steps(0) == {32: 0}
+
+
+@pytest.mark.parametrize("fit", ["crop", "squash", "crop_or_pad"])
+def test_a_smaller_size_shows_the_same_view(leaves, fit):
+    trainer = make_trainer(leaves, NO_AUGMENTATION | {"data.fit": fit, "train.image_sizes": 16})
+    feed, plan = trainer.train_feed, trainer.plan
+    raw = {name: rows[:8] for name, rows in feed._streamed.items()} | {"positions": np.arange(8)}
+    small, full = (plan.host_augmentation(step, raw)["inputs"] for step in (0, 20))
+    assert (small.shape[1], full.shape[1]) == (16, 32)
+    assert np.abs(small - jax.image.resize(full, small.shape, "linear")).mean() < 0.03
+
+
+def test_masks_are_resized_with_their_photos_in_the_step(rosettes, tmp_path):
+    settings = SEGMENTER | {"train.image_sizes": 32, "data.placement": "resident"}
+    assert run_tiny(rosettes, tmp_path, settings)["val"]["iou"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train.image_sizes": 48}, "larger than data.image_size=32"),
+        ({"train.image_sizes": 16, "model.pooling": "flatten"}, "takes only one size"),
+        ({"train.accumulation_steps": 22}, "more than the run's 21 batches"),
+        ({"augment.mixup": 1, "train.batch_size": 1}, "train.batch_size of 2 or more"),
+        (SEGMENTER | {"augment.cutmix": 1}, "not for task=segment"),
+    ],
+)
+def test_what_cannot_work_is_refused(leaves, rosettes, tmp_path, capsys, settings, message):
+    data = rosettes if "task" in settings else leaves
+    assert message in refusal(capsys, tiny_arguments(data, tmp_path, settings))
+
+
+def test_a_format_1_run_resumes_with_muon_for_its_convolutions_alone(leaves, tmp_path):
+    muon = {"optim.name": "muon", "model.hidden": 8}
+    released = muon | {"optim.muon_dense": False}
+    run_tiny(leaves, tmp_path / "alone", released)
+    interrupt(leaves, tmp_path / "old", 10, released)
+    manifest = read_json(tmp_path / "old/config.json") | {"format_version": 1}
+    del manifest["config"]["optim"]["muon_dense"]
+    storage.write_json(tmp_path / "old/config.json", manifest)
+    run_tiny(leaves, tmp_path / "old", muon)
+    assert_same_run(tmp_path / "old", tmp_path / "alone", 0)
