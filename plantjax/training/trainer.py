@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -114,8 +115,10 @@ class Trainer:
     def compile(self, saved: State | None) -> State:
         """Compiles each step ahead of time, and returns the saved state or a new one."""
         steps = self.plan.size_schedule.example_steps(int(saved.step) if saved else 0)
-        traces = [functools.partial(self.trace_train, step) for step in steps.values()]
-        traces = [*traces, self.trace_validate] if self.plan.takes_steps else []
+        traces: list[Callable[[], Any]] = []
+        if self.plan.takes_steps:
+            traces += [functools.partial(self.trace_train, step) for step in steps.values()]
+            traces += [self.trace_validate]
         # XLA releases the GIL, so one program compiles while the next is traced.
         with ThreadPoolExecutor() as pool:
             programs = [pool.submit(trace().lower().compile) for trace in traces]
