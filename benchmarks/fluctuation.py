@@ -29,7 +29,7 @@ def ours(overrides: dict[str, Any]) -> list[float]:
     steps = trainer.plan.epochs * feed.order.steps
     with feed.batches(range(steps)) as batches:
         for steps_left, batch in zip(itertools.count(steps - 1, -1), batches):
-            state, _ = jax.block_until_ready(trainer.train(state, batch))
+            state, _ = jax.block_until_ready(trainer.train(state, batch, steps - 1 - steps_left))
             if steps_left < feed.order.steps and not steps_left % _STEPS_BETWEEN_SCORES:
                 sums = trainer.validate(state)
                 accuracies.append(metrics.compute(trainer.plan.task, sums)["accuracy"])

@@ -147,10 +147,12 @@ class Augmenter:
         self, key: jax.Array, canvas: jax.Array, extent: jax.Array
     ) -> tuple[jax.Array, Window]:
         window = self._window(key, extent)
-        image = resampling.resample(canvas, window, self.size)
+        # A rotation needs ever more gathers as it shrinks the photo, so it keeps the full size.
+        size = self.size if window.angle is None else self.preprocessing.image_size
+        image = resampling.resample(canvas, window, size)
         if self.keeps_whole_photo:  # Black borders would never occur at prediction time.
             image = resampling.fill_border(image, canvas, window)
-        image /= 255
+        image = jax.image.resize(image, (self.size, self.size, 3), "linear") / 255
         jitters = self._enabled("colour", key)
         if jitters and self.strengths.get(CLAMP):
             ranks = [jax.random.uniform(_key_for(key, f"{name} order")) for name in jitters]

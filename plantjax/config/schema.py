@@ -366,8 +366,8 @@ class Optim:
     nesterov: bool = key(True, "Use Nesterov momentum. It applies only to `sgd`.")
     muon_dense: bool = key(
         True,
-        "Whether `muon` takes the hidden dense layers as well as the convolutions. The output "
-        "layer and all other weights take AdamW.",
+        "Whether `muon` takes the hidden dense layers as well as the convolutions. A dense "
+        "output layer and all other weights take AdamW.",
     )
     clip_norm: float = key(
         0.0, "Gradient clipping: the largest global L2 norm of a gradient. 0 does not clip."

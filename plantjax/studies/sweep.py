@@ -150,10 +150,12 @@ def _check(
     for trial, resumed in zip(trials, itertools.chain(*effective), strict=True):
         if empty_folder and _has_old_format(trial.folder):
             fresh = checker.call(worker.check, trial.config, empty_folder)
-            if any(fresh.values[name] != resumed.values[name] for name in ("epochs", "split")):
+            compared = "epochs", "split", "optim.muon_dense"
+            if any(fresh.values.get(name) != resumed.values.get(name) for name in compared):
                 raise UserError(
                     f"An earlier plantjax began {trial.folder.name}. New trials would have another "
-                    "split or length, and could not be compared with it. Pass another --workdir."
+                    "split or length, or another optim.muon_dense, and could not be compared with "
+                    "it. Pass another --workdir."
                 )
     return [configs[0] for configs in effective]
 

@@ -75,6 +75,7 @@ def finish(
         history.shown_metrics,
         f"{plan.devices}, {plan.precision}",
         plan.augmenter.is_enabled,
+        bool(plan.config.train.ema_decay),
         examples.draw(plan, data),
     )
     page.write(folder, model, data, scores, result, training)

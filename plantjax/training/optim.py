@@ -12,11 +12,10 @@ import optax
 from plantjax.config.schema import Optim
 from plantjax.training.initial_weights import HEAD
 
-_OUTPUT_KERNEL = f"{HEAD}kernel"
 # The defaults of PyTorch's OneCycleLR.
 _WARMUP_FRACTION = 0.3
 _INITIAL_RATE_FRACTION = 0.04
-_AVERAGING_WARMUP = 9  # Until the decay is reached, the average spans about a tenth of the updates.
+_AVERAGING_WARMUP = 9  # Until the decay is reached, the average spans about a tenth of the steps.
 
 
 def optimizer(
@@ -66,9 +65,14 @@ def _muon(momentum: float) -> optax.GradientTransformation:
 
 def _by_optimizer(params: Mapping[str, jax.Array], *, dense: bool) -> dict[str, str]:
     def takes_muon(name: str, param: jax.Array) -> bool:
-        return param.ndim == 4 or (dense and param.ndim == 2 and name != _OUTPUT_KERNEL)
+        return param.ndim == 4 or (dense and is_hidden_dense(name, param))
 
     return {name: "muon" if takes_muon(name, p) else "adam" for name, p in params.items()}
+
+
+def is_hidden_dense(name: str, param: jax.Array) -> bool:
+    is_output = name.startswith(HEAD) and not name.startswith(f"{HEAD}hidden.")
+    return param.ndim == 2 and name.endswith(".kernel") and not is_output
 
 
 def _decay_mask(params: optax.Params) -> optax.Params:
@@ -113,11 +117,11 @@ class Averaging:
 
     def __call__[Tree](self, average: Tree, weights: Tree, step: jax.Array) -> Tree:
         """The average after `step`, counted from 0."""
-        updates, batch = jnp.divmod(step - self.first_step, self.steps_per_update)
+        steps = step - self.first_step
         # The decay starts at 0, so that a short run's average does not hold its initial weights.
-        decay = jnp.minimum(self.decay, updates / (updates + _AVERAGING_WARMUP))
-        is_update = batch == self.steps_per_update - 1
-        return optax.incremental_update(weights, average, jnp.where(is_update, 1 - decay, 0))
+        most = self.decay ** (1 / self.steps_per_update)
+        decay = jnp.minimum(most, steps / (steps + _AVERAGING_WARMUP))
+        return optax.incremental_update(weights, average, 1 - decay)
 
 
 def _half_cosine(progress: jax.Array | float) -> jax.Array:

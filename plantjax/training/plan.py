@@ -63,10 +63,14 @@ class Plan:
         return unused_keys.takes_steps(self.config, self.epochs)
 
     @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.train_rows) / self.config.train.batch_size)
+
+    @property
     def gradient_steps(self) -> range:
         """A solved head counts as the first epoch, and takes its steps' numbers."""
-        per_epoch = math.ceil(len(self.train_rows) / self.config.train.batch_size)
-        return range(per_epoch * self.config.train.solve_head, per_epoch * self.epochs)
+        first = self.steps_per_epoch if self.config.train.solve_head else 0
+        return range(first, self.steps_per_epoch * self.epochs)
 
     @functools.cached_property
     def size_schedule(self) -> resizing.SizeSchedule:
@@ -114,8 +118,8 @@ def make(
     preprocessing = Preprocessing(
         data.image_size, data.view_fraction, *initial.normalisation, fit, dataset.reading
     )
-    resizing.check_sizes(config.train.image_sizes, network, task)
-    resized_to = data.image_size if config.train.image_sizes else 0
+    resizing.check_sizes(config, network, task)
+    resized_to = data.image_size if set(config.train.image_sizes) - {data.image_size} else 0
     augmenter = Augmenter(config.augment, preprocessing, target.cropping, resized_to)
     _check_mixing(config, augmenter)
     on_features = (
@@ -254,11 +258,11 @@ def _check_mixing(config: Config, augmenter: Augmenter) -> None:
 
 
 def _check_accumulation(plan: Plan) -> None:
-    batches, steps = plan.config.train.accumulation_steps, len(plan.gradient_steps)
-    if plan.takes_steps and batches > steps:
+    batches = plan.config.train.accumulation_steps
+    if plan.takes_steps and batches > plan.steps_per_epoch:
         raise UserError(
-            f"train.accumulation_steps={batches} is more than the run's {steps} batches, so the "
-            "weights would never be updated. Lower it, or train for more epochs."
+            f"train.accumulation_steps={batches} is more than an epoch's {plan.steps_per_epoch} "
+            "batches, so some epochs would make no update. Lower it, or train.batch_size."
         )
 
 

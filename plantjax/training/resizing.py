@@ -5,8 +5,8 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-import jax
-
+from plantjax.config import build, values
+from plantjax.config.schema import Config
 from plantjax.core.errors import UserError
 from plantjax.models.network import Network
 from plantjax.tasks.task import Task
@@ -32,21 +32,19 @@ class SizeSchedule:
         return [self.steps.start + math.floor(i * len(self.steps) / parts) for i in range(parts)]
 
 
-def check_sizes(sizes: Sequence[int], network: Network, task: Task) -> None:
-    """Refuses sizes at which the network, which is built for the full size, cannot run."""
-    _, full, _, channels = network.input_spec().shape
-    for size in sizes:
+def check_sizes(config: Config, network: Network, task: Task) -> None:
+    """Refuses a size at which the model cannot be built, or would have other weights."""
+    full = config.data.image_size
+    for size in set(config.train.image_sizes):
+        problem = f"train.image_sizes has {size}"
         if size > full:
-            raise UserError(
-                f"train.image_sizes has {size}, which is larger than data.image_size={full}."
-            )
-        inputs = jax.ShapeDtypeStruct((1, size, size, channels), network.input_spec().dtype)
+            raise UserError(f"{problem}, but the run's full size is data.image_size={full}.")
+        at_size = values.replaced(config, {"data.image_size": size})
         try:
-            shape = jax.eval_shape(network.infer, network.shapes, inputs).shape[1:]
-        except (TypeError, ValueError, AssertionError):  # JAX's and chex's errors for shapes.
-            shape = None
-        if shape != task.output_shape(size):
+            smaller = build.network(at_size, task, network.dtype, network.kernels)
+        except UserError as error:
+            raise UserError(f"{problem}, which does not suit the model: {error}") from error
+        if smaller.shapes != network.shapes:
             raise UserError(
-                f"train.image_sizes has {size}, at which this model cannot run. A model that "
-                "flattens its features takes only one size; for others, try a multiple of 32."
+                f"{problem}, but a model that flattens its features takes only one size."
             )

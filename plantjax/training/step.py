@@ -36,7 +36,7 @@ class State(NamedTuple):
     optimizer: optax.OptState
     sums: Sums  # Over the epoch so far.
     loss_scale: DynamicScale | None  # Only in float16, where small gradients would round to 0.
-    average: dict[str, jax.Array]  # With `train.ema_decay`, of the weights that are not frozen.
+    average: dict[str, jax.Array]  # With `train.ema_decay`, of float32 weights that can change.
 
     @property
     def scored_weights(self) -> Weights:
@@ -122,8 +122,13 @@ class Steps:
         # Its Python scalars would be weakly typed, unlike those that a checkpoint restores.
         scale = jax.tree.map(np.asarray, DynamicScale())
         is_float16 = self.network.dtype == jnp.float16
-        names = weights.by_name().keys() - self.network.frozen if self.averaging.decay else ()
-        average = {name: weights.by_name()[name] for name in names}
+        average = {
+            name: array
+            for name, array in weights.by_name().items()
+            if self.averaging.decay
+            and array.dtype == jnp.float32
+            and name not in self.network.frozen
+        }
         step = jnp.zeros((), jnp.int32)
         return State(step, weights, moments, sums, scale if is_float16 else None, average)
 

@@ -128,7 +128,7 @@ class Trainer:
             self._train = dict(zip(steps, map(_with_buffer, train), strict=True))
         return jax.block_until_ready(state)
 
-    def train(self, state: State, batch: dict[str, Any], step: int = 0) -> tuple[State, jax.Array]:
+    def train(self, state: State, batch: dict[str, Any], step: int) -> tuple[State, jax.Array]:
         """Runs `step`, which is the state's own. `state` is donated, and cannot be used again."""
         program, buffer = self._train[self.plan.size_schedule(step)]
         # With asynchronous dispatch, the last step may still hold its buffer.

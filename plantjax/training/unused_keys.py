@@ -2,17 +2,20 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from plantjax.augment import AUGMENTATIONS, CLAMP
-from plantjax.config import values
+from plantjax.config import build, values
 from plantjax.config.schema import Config
 from plantjax.data.index import Sample
 from plantjax.data.targets import Format
+from plantjax.models.kernels import XLA_KERNELS
 from plantjax.runs.manifest import Manifest
 from plantjax.tasks import TASKS
 from plantjax.tasks.capabilities import Segmenter
+from plantjax.training.optim import is_hidden_dense
 
 _FOR_STEPS = (
     *("seed", "optim.", "augment.", "data.augment_on", "data.placement", "model.dropout"),
@@ -47,6 +50,7 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
     reasons = (
         *_in_training(manifest.config, epochs),
         *_in_optimizer(manifest.config, epochs),
+        *_in_muon(manifest, epochs),
         *_in_data(manifest, samples),
     )
     for prefixes, reason in reasons:
@@ -83,6 +87,8 @@ def _in_training(config: Config, epochs: int) -> Iterator[_Reason]:
         yield ("train.label_smoothing", "train.class_weighting"), "train.mask_loss is dice"
     if config.optim.schedule != "plateau" and not train.patience_epochs:
         yield "train.watch", "neither early stopping nor optim.schedule=plateau is on"
+    if set(train.image_sizes) == {config.data.image_size}:
+        yield "train.image_sizes", "they are all data.image_size"
     if config.model.pretrained:
         yield "model.normalisation", "pretrained weights bring their own"
     colour = (name for name, entry in AUGMENTATIONS.items() if entry.stage == "colour")
@@ -94,8 +100,6 @@ def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
     optim, schedule = config.optim, f"optim.schedule is {config.optim.schedule}"
     if optim.name != "sgd" or not optim.momentum:
         yield "optim.nesterov", "it is for SGD with momentum"
-    if optim.name != "muon":
-        yield "optim.muon_dense", "it is for Muon"
     if optim.schedule != "plateau":
         yield ("optim.plateau_epochs", "optim.least_learning_rate"), schedule
     if optim.schedule != "step":
@@ -107,6 +111,16 @@ def _in_optimizer(config: Config, epochs: int) -> Iterator[_Reason]:
         yield "optim.decay_factor", reason
         if optim.decay_epochs:
             yield "optim.decay_epochs", reason
+
+
+def _in_muon(manifest: Manifest, epochs: int) -> Iterator[_Reason]:
+    if manifest.config.optim.name != "muon":
+        yield "optim.muon_dense", "it is for Muon"
+    elif takes_steps(manifest.config, epochs):
+        network = build.network(manifest.config, manifest.build_task(), "float32", XLA_KERNELS)
+        params = network.trainable_params(network.shapes)
+        if not any(itertools.starmap(is_hidden_dense, params.items())):
+            yield "optim.muon_dense", "the model trains no hidden dense layer"
 
 
 def _in_data(manifest: Manifest, samples: Sequence[Sample]) -> Iterator[_Reason]:

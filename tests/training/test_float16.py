@@ -22,7 +22,7 @@ def first_step(leaves, platform, scale=None):
         scale = trainer.plan.devices.replicate(np.float32(scale))
         state = state._replace(loss_scale=state.loss_scale.replace(scale=scale))
     before = jax.tree.map(np.array, state)
-    return before, jax.device_get(trainer.train(state, trainer.train_feed.load(0))[0])
+    return before, jax.device_get(trainer.train(state, trainer.train_feed.load(0), 0)[0])
 
 
 def test_the_gradient_is_float32s_and_needs_the_scale(leaves):

@@ -132,7 +132,7 @@ def test_muon_takes_hidden_dense_layers_but_never_the_output_layer(takes_dense):
     assert error < (0.3 if takes_dense else 1e-3)  # Five Newton-Schulz steps are this rough.
 
 
-def test_the_average_warms_up_and_moves_only_with_updates():
-    averaging = optim.Averaging(0.9, steps_per_update=2, first_step=10)
-    moved = [float(averaging(0.0, 1.0, jnp.int32(step))) for step in (10, 11, 12, 13, 1010, 1011)]
-    assert moved == pytest.approx([0, 1, 0, 0.9, 0, 0.1])
+def test_the_average_warms_up_and_then_decays_once_for_each_update():
+    averaging = optim.Averaging(0.81, steps_per_update=2, first_step=10)
+    moved = [float(averaging(0.0, 1.0, jnp.int32(step))) for step in (10, 11, 19, 1000)]
+    assert moved == pytest.approx([1, 0.9, 0.5, 0.1])

@@ -91,8 +91,8 @@ def test_a_resident_step_needs_no_transfer_but_its_rows(leaves):
     state, batches = trainer.compile(None), [trainer.train_feed.load(step) for step in range(3)]
     assert {(x.shape, x.dtype.name) for x in jax.tree.leaves(batches)} == {((8,), "int32")}
     with jax.transfer_guard("disallow_explicit"):
-        for batch in batches:
-            previous, (state, _) = state, trainer.train(state, batch)
+        for step, batch in enumerate(batches):
+            previous, (state, _) = state, trainer.train(state, batch, step)
     assert int(state.step) == 3
     assert all(param.is_deleted() for param in previous.weights.params.values())  # Donated.
 

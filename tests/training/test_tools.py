@@ -15,10 +15,13 @@ from support import (
     refusal,
     run_tiny,
     tiny_arguments,
+    tiny_config,
 )
 
 from plantjax.core import hardware, storage
 from plantjax.runs import checkpoints
+from plantjax.runs.folder import RunFolder
+from plantjax.training import experiment
 from plantjax.training.resizing import SizeSchedule
 
 EVERY_TOOL = {
@@ -77,7 +80,7 @@ def test_mixing_weighs_the_loss_of_each_label_by_its_share_on_any_devices(leaves
             soft = np.eye(4)[labels] * (1 - shares[:, None])
             soft += np.eye(4)[np.roll(labels, 1)] * shares[:, None]
             expected = -float((soft * jax.nn.log_softmax(logits)).sum(axis=1).mean())
-        state, loss = trainer.train(state, batch)
+        state, loss = trainer.train(state, batch, 0)
         assert float(loss) == pytest.approx(expected, rel=1e-4)
         assert float(state.sums["loss"] / state.sums["images"]) == pytest.approx(expected, rel=1e-4)
 
@@ -89,12 +92,20 @@ def test_each_size_gets_an_equal_part_of_the_gradient_steps():
     assert SizeSchedule((16, 24, 32), range(1)).example_steps(0) == {32: 0}
 
 
-@pytest.mark.parametrize("fit", ["crop", "squash", "crop_or_pad"])
-def test_a_smaller_size_shows_the_same_view(leaves, fit):
-    trainer = make_trainer(leaves, NO_AUGMENTATION | {"data.fit": fit, "train.image_sizes": 16})
+@pytest.mark.parametrize(
+    "settings", [{"data.fit": "crop"}, {"data.fit": "crop_or_pad"}, {"augment.rotation": 30}]
+)
+def test_a_smaller_size_shows_the_same_view(leaves, settings):
+    trainer = make_trainer(leaves, NO_AUGMENTATION | settings | {"train.image_sizes": 16})
     feed, plan = trainer.train_feed, trainer.plan
-    raw = {name: rows[:8] for name, rows in feed._streamed.items()} | {"positions": np.arange(8)}
-    small, full = (plan.host_augmentation(step, raw)["inputs"] for step in (0, 20))
+    raw = {name: rows[:8] for name, rows in feed._streamed.items()}
+    small, full = (
+        jax.jit(plan.augmenter.resized(size).__call__)(
+            jax.random.key(0), np.arange(8), raw["images"], raw["extents"]
+        )[0]
+        for size in (16, 32)
+    )
+    assert [feed.load(step)["inputs"].shape[1] for step in (9, 10)] == [16, 32]
     assert (small.shape[1], full.shape[1]) == (16, 32)
     assert np.abs(small - jax.image.resize(full, small.shape, "linear")).mean() < 0.03
 
@@ -107,9 +118,10 @@ def test_masks_are_resized_with_their_photos_in_the_step(rosettes, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"train.image_sizes": 48}, "larger than data.image_size=32"),
+        ({"train.image_sizes": 48}, "full size is data.image_size=32"),
+        ({"train.image_sizes": 8, "model.name": "leafnet"}, "does not suit the model"),
         ({"train.image_sizes": 16, "model.pooling": "flatten"}, "takes only one size"),
-        ({"train.accumulation_steps": 22}, "more than the run's 21 batches"),
+        ({"train.accumulation_steps": 8}, "more than an epoch's 7 batches"),
         ({"augment.mixup": 1, "train.batch_size": 1}, "train.batch_size of 2 or more"),
         (SEGMENTER | {"augment.cutmix": 1}, "not for task=segment"),
     ],
@@ -129,3 +141,10 @@ def test_a_format_1_run_resumes_with_muon_for_its_convolutions_alone(leaves, tmp
     storage.write_json(tmp_path / "old/config.json", manifest)
     run_tiny(leaves, tmp_path / "old", muon)
     assert_same_run(tmp_path / "old", tmp_path / "alone", 0)
+
+
+@pytest.mark.parametrize(("hidden", "is_unused"), [((), True), ((8,), False)])
+def test_muon_dense_counts_only_with_a_hidden_layer(leaves, tmp_path, hidden, is_unused):
+    config = tiny_config(leaves, {"optim.name": "muon", "model.hidden": hidden})
+    unused = experiment.check(config, RunFolder(tmp_path / "run")).unused
+    assert ("optim.muon_dense" in unused) == is_unused

@@ -26,6 +26,7 @@ class TrainingSummary(NamedTuple):
     plotted_metrics: Sequence[str]
     hardware: str
     is_augmented: bool
+    is_averaged: bool
     examples: Sequence[tuple[Sample, Sequence[Image.Image]]]  # Training inputs, as augmented.
 
 
