@@ -3,7 +3,8 @@
     python launch.py --config configs/beans_cnn.py [--config.data.path=DIR]
 
 Without data.path, it downloads the photos from the Hugging Face data set AI-Lab-Makerere/beans.
-Published result: 83.5% test accuracy. Our results are in docs/recipes.md.
+Published result: 83.5% test accuracy. Ours: 78.4%, from 71.1% to 84.4% over five seeds, on
+re-encoded photos; see docs/recipes.md.
 """
 
 from ml_collections import ConfigDict
