@@ -1,5 +1,7 @@
 """Mixing, weight averaging, progressive resizing, clipping and accumulation, in whole runs."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -22,7 +24,9 @@ from plantjax.core import hardware, storage
 from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
 from plantjax.training import experiment
+from plantjax.training.feed import gather
 from plantjax.training.resizing import SizeSchedule
+from plantjax.training.step import model_inputs
 
 EVERY_TOOL = {
     "augment.mixup": 0.4,
@@ -110,9 +114,19 @@ def test_a_smaller_size_shows_the_same_view(leaves, settings):
     assert np.abs(small - jax.image.resize(full, small.shape, "linear")).mean() < 0.03
 
 
-def test_masks_are_resized_with_their_photos_in_the_step(rosettes, tmp_path):
-    settings = SEGMENTER | {"train.image_sizes": 32, "data.placement": "resident"}
-    assert run_tiny(rosettes, tmp_path, settings)["val"]["iou"] > 0.5
+def test_masks_are_resized_with_their_photos_in_the_step(rosettes):
+    settings = SEGMENTER | {"train.image_sizes": 16, "data.placement": "resident"}
+    trainer = make_trainer(rosettes, settings)
+    feed, plan = trainer.train_feed, trainer.plan
+    batch = gather(feed.resident, feed.load(0))
+    small, full = (
+        jax.jit(functools.partial(model_inputs, plan.augmenter.resized(size), plan.target))(
+            batch, 0, 0
+        )["targets"]
+        for size in (16, 48)
+    )
+    assert np.mean(small == full[:, 1::3, 1::3]) > 0.999  # Those pixels have the same centres.
+    assert "x16x16x3xf32" in trainer.trace_train().lower().as_text()
 
 
 @pytest.mark.parametrize(
