@@ -28,6 +28,7 @@ from plantjax.tasks.capabilities import SolvesHead
 from plantjax.tasks.losses import Loss
 from plantjax.tasks.task import Task
 from plantjax.training import auto_size, resizing, step, unused_keys
+from plantjax.training.batch_order import Shuffled
 from plantjax.training.feed import Batch
 from plantjax.training.initial_weights import Arrays, InitialWeights
 
@@ -63,14 +64,14 @@ class Plan:
         return unused_keys.takes_steps(self.config, self.epochs)
 
     @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.train_rows) / self.config.train.batch_size)
+    def batch_order(self) -> Shuffled:
+        return Shuffled(len(self.train_rows), self.config.train.batch_size, self.config.seed)
 
     @property
     def gradient_steps(self) -> range:
         """A solved head counts as the first epoch, and takes its steps' numbers."""
-        first = self.steps_per_epoch if self.config.train.solve_head else 0
-        return range(first, self.steps_per_epoch * self.epochs)
+        per_epoch = self.batch_order.steps
+        return range(per_epoch if self.config.train.solve_head else 0, per_epoch * self.epochs)
 
     @functools.cached_property
     def size_schedule(self) -> resizing.SizeSchedule:
@@ -258,10 +259,10 @@ def _check_mixing(config: Config, augmenter: Augmenter) -> None:
 
 
 def _check_accumulation(plan: Plan) -> None:
-    batches = plan.config.train.accumulation_steps
-    if plan.takes_steps and batches > plan.steps_per_epoch:
+    batches, per_epoch = plan.config.train.accumulation_steps, plan.batch_order.steps
+    if plan.takes_steps and batches > per_epoch:
         raise UserError(
-            f"train.accumulation_steps={batches} is more than an epoch's {plan.steps_per_epoch} "
+            f"train.accumulation_steps={batches} is more than an epoch's {per_epoch} "
             "batches, so some epochs would make no update. Lower it, or train.batch_size."
         )
 

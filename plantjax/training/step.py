@@ -168,7 +168,7 @@ class Steps:
             weights, optimizer = optax.tree.where(
                 is_finite, (weights, optimizer), (state.weights, state.optimizer)
             )
-        averaged = {name: weights.by_name()[name] for name in state.average}
+        averaged = {name: x for name, x in weights.by_name().items() if name in state.average}
         average = self.averaging(state.average, averaged, state.step)
         return State(state.step + 1, weights, optimizer, sums, scale, average), loss
 

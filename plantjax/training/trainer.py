@@ -15,7 +15,7 @@ from plantjax.data.images import cache
 from plantjax.models import kernels
 from plantjax.tasks.metrics import Sums
 from plantjax.training import optim
-from plantjax.training.batch_order import InOrder, Shuffled
+from plantjax.training.batch_order import InOrder
 from plantjax.training.feed import Feed
 from plantjax.training.plan import Plan
 from plantjax.training.step import Hyperparameters, State, Steps
@@ -27,7 +27,7 @@ class Trainer:
         self.plan = plan
         self.train_feed = Feed(
             arrays["train"],
-            Shuffled(len(plan.train_rows), config.train.batch_size, config.seed),
+            plan.batch_order,
             devices,
             resident=plan.resident,
             subset=plan.train_rows,
@@ -81,10 +81,8 @@ class Trainer:
 
     def trace_train(self, step: int = 0) -> Any:
         """The program for the image size at `step`."""
-        feed, augmenter = (
-            self.train_feed,
-            self.plan.augmenter.resized(self.plan.size_schedule(step)),
-        )
+        feed = self.train_feed
+        augmenter = self.plan.augmenter.resized(self.plan.size_schedule(step))
         return self.jit(dataclasses.replace(self.steps, augmenter=augmenter).train).trace(
             self.template, self.hyperparameters, feed.resident, feed.load(step)
         )

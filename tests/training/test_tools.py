@@ -1,6 +1,7 @@
 """Mixing, weight averaging, progressive resizing, clipping and accumulation, in whole runs."""
 
 import functools
+import shutil
 
 import jax
 import numpy as np
@@ -145,7 +146,7 @@ def test_what_cannot_work_is_refused(leaves, rosettes, tmp_path, capsys, setting
     assert message in refusal(capsys, tiny_arguments(data, tmp_path, settings))
 
 
-def test_a_format_1_run_resumes_with_muon_for_its_convolutions_alone(leaves, tmp_path):
+def test_a_format_1_run_resumes_with_muon_for_its_convolutions_alone(leaves, tmp_path, capsys):
     muon = {"optim.name": "muon", "model.hidden": 8}
     released = muon | {"optim.muon_dense": False}
     run_tiny(leaves, tmp_path / "alone", released)
@@ -153,6 +154,10 @@ def test_a_format_1_run_resumes_with_muon_for_its_convolutions_alone(leaves, tmp
     manifest = read_json(tmp_path / "old/config.json") | {"format_version": 1}
     del manifest["config"]["optim"]["muon_dense"]
     storage.write_json(tmp_path / "old/config.json", manifest)
+    shutil.copytree(tmp_path / "old", tmp_path / "sweep/unchanged/seed0")
+    storage.write_json(tmp_path / "sweep/sweep.json", {"settings": []})
+    more_seeds = *tiny_arguments(leaves, tmp_path / "sweep", muon), "--seeds", 2
+    assert "another optim.muon_dense" in refusal(capsys, more_seeds)
     run_tiny(leaves, tmp_path / "old", muon)
     assert_same_run(tmp_path / "old", tmp_path / "alone", 0)
 
