@@ -8,6 +8,7 @@ import torchvision
 from torch import nn
 
 Stages = list[nn.Module]
+ModelSettings = dict[str, Any]  # The config's `model` section.
 
 
 def alexnet(classes: int, size: int) -> tuple[Stages, nn.Module]:
@@ -25,17 +26,18 @@ def alexnet(classes: int, size: int) -> tuple[Stages, nn.Module]:
     return stages, nn.Sequential(nn.Flatten(), model.classifier)
 
 
-def resnet(name: str, pretrained: str) -> Stages:
-    model = _timm(name, pretrained) if pretrained else torchvision.models.get_model(name)
-    stem = nn.Sequential(model.conv1, model.bn1, nn.ReLU(inplace=True), model.maxpool)
-    return [stem, model.layer1, model.layer2, model.layer3, model.layer4]
+def resnet(model: ModelSettings) -> Stages:
+    name, pretrained = model["name"], model["pretrained"]
+    net = _timm(name, pretrained) if pretrained else torchvision.models.get_model(name)
+    stem = nn.Sequential(net.conv1, net.bn1, nn.ReLU(inplace=True), net.maxpool)
+    return [stem, net.layer1, net.layer2, net.layer3, net.layer4]
 
 
-def xception(name: str, pretrained: str) -> Stages:
-    return list(_timm("legacy_xception", pretrained).children())[:-2]
+def xception(model: ModelSettings) -> Stages:
+    return list(_timm("legacy_xception", model["pretrained"]).children())[:-2]
 
 
-def beans_cnn(name: str, pretrained: str) -> Stages:
+def beans_cnn(model: ModelSettings) -> Stages:
     """With the ReLU after the pool, like plantjax's."""
     return [
         nn.Sequential(nn.Conv2d(inputs, 15, 10, 2, 4), nn.MaxPool2d(4), nn.ReLU(), nn.Dropout(0.25))
@@ -51,8 +53,9 @@ def _convs(widths: list[int], kernel: int = 3) -> nn.Sequential:
     return stack
 
 
-def leaf_counter(name: str, pretrained: str) -> Stages:
-    widths = [3, 32, 32], [32, 64, 64], [64, 128, 128], [128, *[256] * 3], [256, *[512] * 4]
+def leaf_counter(model: ModelSettings) -> Stages:
+    a, b, c, d, e = ((model["width"] or 32) * 2**level for level in range(5))
+    widths = [3, a, a], [a, b, b], [b, c, c], [c, d, d, d], [d, e, e, e, e]
     stages = list(map(_convs, widths, (9, 9, 5, 5, 5)))
     return [*(stage.append(nn.MaxPool2d(2)) for stage in stages[:-1]), stages[-1]]
 
@@ -77,12 +80,13 @@ class UNet(nn.Module):
 
 
 class SegNet(nn.Module):
-    def __init__(self, outputs: int) -> None:
+    def __init__(self, outputs: int, width: int = 64) -> None:
         super().__init__()
-        groups = [3, 64, 64], [64, 128, 128], [128, *[256] * 3], [256, *[512] * 3], [512] * 4
+        a, b, c, d = (width * 2**level for level in range(4))
+        groups = [3, a, a], [a, b, b], [b, c, c, c], [c, d, d, d], [d, d, d, d]
         self.down = nn.ModuleList(map(_convs, groups))
         self.up = nn.ModuleList(_convs([w for w in group[::-1] if w > 3]) for group in groups[::-1])
-        self.head = nn.Conv2d(64, outputs, 3, padding=1)
+        self.head = nn.Conv2d(width, outputs, 3, padding=1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         winners = []
@@ -119,7 +123,7 @@ def _timm(architecture: str, pretrained: str) -> nn.Module:
     return timm.create_model(architecture, checkpoint_path=pretrained or None)
 
 
-def _head(settings: dict[str, Any], features: torch.Tensor, classes: int) -> nn.Module:
+def _head(settings: ModelSettings, features: torch.Tensor, classes: int) -> nn.Module:
     pool = nn.AdaptiveAvgPool2d(1) if settings["pooling"] == "mean" else nn.Identity()
     head, width = nn.Sequential(pool, nn.Flatten()), pool(features).numel()
     for units in settings["hidden"]:
@@ -133,11 +137,11 @@ def build(config: dict[str, Any], classes: int) -> tuple[nn.Module, nn.Module]:
     model, size = config["model"], config["data"]["image_size"]
     classes = 1 if config["task"] == "count" else classes
     if model["name"] in SEGMENTERS:
-        stages, head = [], SEGMENTERS[model["name"]](2)
+        stages, head = [], SEGMENTERS[model["name"]](2, model["width"] or 64)
     elif model["name"] == "alexnet":
         stages, head = alexnet(classes, size)
     else:
-        stages = BACKBONES[model["name"]](model["name"], model["pretrained"])
+        stages = BACKBONES[model["name"]](model)
         stages = stages[: model["depth"] or None]  # Only a ResNet takes a depth.
         with torch.no_grad():
             features = nn.Sequential(*stages).eval()(torch.zeros(1, 3, size, size))

@@ -1,6 +1,7 @@
 """The benchmark's bookkeeping. Nothing here is timed."""
 
 import collections
+import dataclasses
 import math
 import os
 import re
@@ -19,7 +20,9 @@ import main_job
 import scaling
 import subsets
 import summary
+import twin
 from cases import MODES, Case, Mode, cpu, gpu
+from plantjax.runs.folder import RunFolder
 
 
 def test_subsets_repeat_the_photos_with_the_classes_in_turn(leaves, tmp_path):
@@ -148,3 +151,13 @@ def test_only_a_split_with_an_as_given_score_has_left_its_leaks_out(tmp_path):
     (tmp_path / "metrics.jsonl").touch()
     (tmp_path / "split.csv").write_text("file,split,leak\na,val,group\nb,val,\nc,test,copy\n")
     assert main_job.read_ours(tmp_path)["left_out"] == ["a"]
+
+
+def test_the_twin_gets_a_runs_own_split_without_its_leaks(leaves, finished, tmp_path):
+    samples = RunFolder(finished).read_split()
+    leak = next(sample for sample in samples if sample.split == "test")
+    samples[samples.index(leak)] = dataclasses.replace(leak, leak="copy")
+    twin.lay_split(samples, "classify", leaves, tmp_path)
+    laid = {(*p.relative_to(tmp_path).parts[:2], p.readlink()) for p in tmp_path.glob("*/*/*")}
+    assert laid == {(s.split, s.target, leaves / s.file) for s in samples if not s.leak}
+    assert len(laid) == 75
