@@ -7,6 +7,8 @@ It saves after each epoch, and the same command resumes. A mask's background mus
 """
 
 import argparse
+import hashlib
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,10 +17,55 @@ import numpy as np
 from PIL import Image
 
 import peer_call
-from plantjax.config import values
+from plantjax.config import schema, values
+from plantjax.config.schema import Config
 from plantjax.core import storage
 from plantjax.data.index import Sample
 from plantjax.runs.folder import RunFolder
+
+_CLASSIFIERS = ["alexnet", "beans_cnn", "resnet18", "resnet34", "xception"]
+# Keys that the peer follows at any value, or that decide only the split or the speed.
+_ANY_VALUE = r"""task | seed
+    | data\.(path|table|folders|classes|\w+_column|groups|find_copies|skip_unreadable|split_seed)
+    | data\.((val|test)_(fraction|per_class)|image_size|augment_on|placement)
+    | model\.(pretrained|width|freeze|normalisation|hidden|dropout)
+    | train\.(epochs|batch_size|precision|keep_best|devices|checkpoint_seconds|deterministic)
+    | train\.tensorboard | optim\.(learning_rate|momentum|nesterov|decay_\w+)"""
+_IN_CLASSIFIERS = r"""| data\.view_fraction
+    | augment\.(crop|\w+_flip|rotation|brightness|contrast|saturation|lighting|blur|sharpness)
+    | augment\.clamp"""
+
+
+def unfollowed(config: Config) -> dict[str, object]:
+    """The settings that the peer lacks. A key that is not listed here must be at its default."""
+    is_classifier = config.task == "classify"
+    choices = {name: [key.default] for name, key in schema.keys().items()} | {
+        "data.fit": ["auto", "squash", *(["crop", "crop_or_pad"] if is_classifier else [])],
+        "data.test_views": ["centre", *(["ten_crop"] if is_classifier else [])],
+        "model.name": [*_CLASSIFIERS, "leaf_counter", "segnet", "unet"],
+        "model.pooling": ["mean", "flatten"],
+        "train.select_by": ["", "accuracy"],
+        "optim.name": ["sgd", "adam"],
+        "optim.schedule": ["constant", "step"],
+    }
+    if config.task == "segment":
+        choices["train.mask_loss"] = ["dice"]
+    free = re.compile(_ANY_VALUE + (_IN_CLASSIFIERS if is_classifier else ""), re.VERBOSE)
+    return {
+        name: value
+        for name, value in values.flat(config).items()
+        if value not in choices.get(name, []) and not free.fullmatch(name)
+    }
+
+
+def claim(out: Path, run: RunFolder) -> bool:
+    """Marks `out` as the twin of this config and split. Returns False if it is another's."""
+    mark = out / "twin_of.txt"
+    ours = hashlib.sha256(repr((run.read_manifest().config, run.read_split())).encode()).hexdigest()
+    if not mark.exists():
+        out.mkdir(parents=True, exist_ok=True)
+        mark.write_text(ours)
+    return mark.read_text() == ours
 
 
 def lay_split(samples: Iterable[Sample], task: str, root: Path, folder: Path) -> None:
@@ -52,11 +99,10 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torchvision")
     args = parser.parse_args()
     manifest, out = args.run.read_manifest(), args.out.absolute()
-    if (
-        manifest.config.optim.schedule not in ("constant", "step")
-        or manifest.config.model.segmenter
-    ):
-        parser.error("The twin takes no segmenter's mask, and no schedule but constant or step.")
+    if lacking := unfollowed(manifest.config):
+        parser.error(f"The twin cannot follow {values.as_text(lacking)}.")
+    if not claim(out, args.run):
+        parser.error(f"{out} holds the twin of another run. Choose a new --out.")
     root = Path(manifest.data["root"])
     lay_split(args.run.read_split(), manifest.config.task, root, out / "data")
     stored = {"data.path": str(out / "data"), "train.precision": manifest.devices["precision"]}

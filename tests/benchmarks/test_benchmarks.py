@@ -5,6 +5,7 @@ import dataclasses
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -17,11 +18,13 @@ from support import REPOSITORY, read_json
 import bundle
 import jobs
 import main_job
+import plantjax
 import scaling
 import subsets
 import summary
 import twin
 from cases import MODES, Case, Mode, cpu, gpu
+from plantjax.config import values
 from plantjax.runs.folder import RunFolder
 
 
@@ -161,3 +164,26 @@ def test_the_twin_gets_a_runs_own_split_without_its_leaks(leaves, finished, tmp_
     laid = {(*p.relative_to(tmp_path).parts[:2], p.readlink()) for p in tmp_path.glob("*/*/*")}
     assert laid == {(s.split, s.target, leaves / s.file) for s in samples if not s.leak}
     assert len(laid) == 75
+
+
+@pytest.mark.parametrize(
+    ("recipe", "lacking"),
+    [
+        ("plantvillage_alexnet", {"optim.weight_decay": 0.1, "augment.mixup": 0.2}),
+        ("plantvillage_resnet34", {"train.ema_decay": 0.9, "data.test_views": "flips"}),
+        ("beans_cnn", {"optim.schedule": "cosine"}),
+        ("cvppp_unet", {"model.depth": 3, "augment.rotation": 10, "train.mask_loss": "both"}),
+    ],
+)
+def test_the_twin_names_the_settings_that_it_cannot_follow(recipe, lacking):
+    config = plantjax.load_config(recipe)
+    assert twin.unfollowed(values.resolve(config, {"train.epochs": 2})) == {}
+    assert twin.unfollowed(values.resolve(config, lacking)) == lacking
+
+
+def test_a_twins_folder_resumes_only_for_the_same_split(finished, tmp_path):
+    other = shutil.copytree(finished, tmp_path / "other")
+    split = other / "split.csv"
+    split.write_bytes(split.read_bytes().replace(b",val,", b",test,", 1))
+    runs = [RunFolder(run) for run in (finished, other, finished)]
+    assert [twin.claim(tmp_path / "twin", run) for run in runs] == [True, False, True]
