@@ -2,8 +2,9 @@
 
     python launch.py --config configs/cvppp_segnet.py --config.data.path=DIR
 
-Published result: IoU 0.91. Ours: 0.919 on KOMATSUNA's frames split at random, which leaks, with
-data.image_size=192, model.width=16 and train.epochs=30; see docs/recipes.md.
+Published result: IoU 0.91.
+Ours, with data.image_size=192, model.width=16 and train.epochs=30: IoU 0.919 on KOMATSUNA's frames
+split at random, which leaks, and 0.381 on an unseen plant; see docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

@@ -3,8 +3,8 @@
     python launch.py --config configs/cvppp_unet.py --config.data.path=DIR
 
 Published result: IoU 0.93. The source gives no batch size or learning rate, so we chose them.
-Ours: IoU 0.949 on KOMATSUNA's frames split at random, which leaks, with data.image_size=192,
-model.width=16 and train.epochs=20; see docs/recipes.md.
+Ours, with data.image_size=192, model.width=16 and train.epochs=20: IoU 0.949 on KOMATSUNA's frames
+split at random, which leaks, and 0.779 on an unseen plant; see docs/recipes.md.
 """
 
 from ml_collections import ConfigDict
