@@ -4,7 +4,9 @@
 
 This trains cvppp_segnet first. --config.model.segmenter=RUN uses an already trained segmenter, and
 --config.model.segmenter='' counts from the photo alone.
-Published result: MSE 1.73. Our results are in docs/recipes.md.
+Published result: MSE 1.73.
+Ours, with data.image_size=128 and model.width=8: MSE 0.65 on KOMATSUNA's unseen plant with a
+reduced SegNet's mask, and 0.59 with no mask; see docs/recipes.md.
 """
 
 from ml_collections import ConfigDict
