@@ -36,5 +36,22 @@ def get_config() -> ConfigDict:
 
 
 def get_sweeps() -> dict[str, Any]:
-    """For the study in docs/ablations.md, which starts from model.pooling=moments."""
-    return {"parts": {"AdamW": {"optim.name": "adamw"}, "mean pooling": {"model.pooling": "mean"}}}
+    """For the study in docs/ablations.md."""
+    no_flips = {"augment.horizontal_flip": 0, "augment.vertical_flip": 0, "augment.transpose": 0}
+    return {
+        "parts": {
+            "AdamW": {"optim.name": "adamw"},
+            "AdamW at 0.003": {"optim.name": "adamw", "optim.learning_rate": 0.003},
+            "no flips": no_flips | {"data.test_views": "centre"},
+            "no quarter turns": {"augment.transpose": 0},
+            "no label smoothing": {"train.label_smoothing": 0},
+            "no weight decay": {"optim.weight_decay": 0},
+            "constant rate": {"optim.schedule": "constant"},
+            "moments pooling": {"model.pooling": "moments"},
+            "mixup": {"augment.mixup": 0.2},
+            "CutMix": {"augment.cutmix": 1},
+            "random erasing": {"augment.erasing": 0.25},
+            "EMA": {"train.ema_decay": 0.98},
+            "progressive resizing": {"train.image_sizes": (64,)},
+        }
+    }
