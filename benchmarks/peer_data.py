@@ -72,9 +72,8 @@ def _rosettes(config: dict[str, Any], split: str) -> Dataset:
     folder, size = Path(config["data"]["path"], split), [config["data"]["image_size"]] * 2
     pairs = []
     for path in sorted((folder / "images").iterdir()):
-        photo, labels = (
-            torchvision.io.decode_image(p) for p in (path, folder / "masks" / path.name)
-        )
+        photo = torchvision.io.decode_image(path, "RGB")
+        labels = torchvision.io.decode_image(folder / "masks" / path.name)
         mask = v2.functional.resize(labels, size, v2.InterpolationMode.NEAREST_EXACT) > 0
         target = mask if config["task"] == "segment" else labels.max()[None]
         pairs.append((v2.functional.resize(photo, size), target.float()))

@@ -44,14 +44,11 @@ def _score(learner: Learner, split: str, batches: Any) -> Scores:
     outputs, targets = learner.answers(batches)
     if config["task"] == "classify":
         return _label_scores(outputs, targets)
-    if config["task"] == "count":
-        return {"mse": nn.functional.mse_loss(outputs.round().clamp(min=0), targets).item()}
     return _mask_scores(outputs, sorted(Path(config["data"]["path"], split, "masks").iterdir()))
 
 
 def _merit(scores: Scores) -> float:
-    name, score = next(iter(scores.items()))
-    return -score if name == "mse" else score
+    return next(iter(scores.values()))
 
 
 def _learning_rate(optim: dict[str, Any], epoch: int) -> float:

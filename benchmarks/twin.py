@@ -8,53 +8,53 @@ It saves after each epoch, and the same command resumes. A mask's background mus
 
 import argparse
 import hashlib
+import itertools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import peer_call
-from plantjax.config import schema, values
+from plantjax.config import files, values
 from plantjax.config.schema import Config
 from plantjax.core import storage
+from plantjax.core.errors import UserError
 from plantjax.data.index import Sample
 from plantjax.runs.folder import RunFolder
 
-_CLASSIFIERS = ["alexnet", "beans_cnn", "resnet18", "resnet34", "xception"]
+# The recipes that the peer has, by their model.
+RECIPES = {
+    "alexnet": "plantvillage_alexnet",
+    "resnet34": "plantvillage_resnet34",
+    "beans_cnn": "beans_cnn",
+    "unet": "cvppp_unet",
+    "segnet": "cvppp_segnet",
+}
 # Keys that the peer follows at any value, or that decide only the split or the speed.
-_ANY_VALUE = r"""task | seed
+_FREE_KEYS = re.compile(
+    r"""seed
     | data\.(path|table|folders|classes|\w+_column|groups|find_copies|skip_unreadable|split_seed)
     | data\.((val|test)_(fraction|per_class)|image_size|augment_on|placement)
-    | model\.(pretrained|width|freeze|normalisation|hidden|dropout)
+    | model\.width
     | train\.(epochs|batch_size|precision|keep_best|devices|checkpoint_seconds|deterministic)
-    | train\.tensorboard | optim\.(learning_rate|momentum|nesterov|decay_\w+)"""
-_IN_CLASSIFIERS = r"""| data\.view_fraction
-    | augment\.(crop|\w+_flip|rotation|brightness|contrast|saturation|lighting|blur|sharpness)
-    | augment\.clamp"""
+    | train\.tensorboard | optim\.(learning_rate|decay_\w+)""",
+    re.VERBOSE,
+)
+_SPLITS = "train", "val", "test"
 
 
 def unfollowed(config: Config) -> dict[str, object]:
-    """The settings that the peer lacks. A key that is not listed here must be at its default."""
-    is_classifier = config.task == "classify"
-    choices = {name: [key.default] for name, key in schema.keys().items()} | {
-        "data.fit": ["auto", "squash", *(["crop", "crop_or_pad"] if is_classifier else [])],
-        "data.test_views": ["centre", *(["ten_crop"] if is_classifier else [])],
-        "model.name": [*_CLASSIFIERS, "leaf_counter", "segnet", "unet"],
-        "model.pooling": ["mean", "flatten"],
-        "train.select_by": ["", "accuracy"],
-        "optim.name": ["sgd", "adam"],
-        "optim.schedule": ["constant", "step"],
-    }
-    if config.task == "segment":
-        choices["train.mask_loss"] = ["dice"]
-    free = re.compile(_ANY_VALUE + (_IN_CLASSIFIERS if is_classifier else ""), re.VERBOSE)
+    """The settings in which a run departs from its published recipe, and the peer cannot."""
+    if config.model.name not in RECIPES:
+        return {"model.name": config.model.name}
+    recipe = values.flat(values.resolve(files.load_config(RECIPES[config.model.name])))
     return {
         name: value
         for name, value in values.flat(config).items()
-        if value not in choices.get(name, []) and not free.fullmatch(name)
+        if value != recipe[name] and not _FREE_KEYS.fullmatch(name)
     }
 
 
@@ -68,37 +68,43 @@ def claim(out: Path, run: RunFolder) -> bool:
     return mark.read_text() == ours
 
 
-def lay_split(samples: Iterable[Sample], task: str, root: Path, folder: Path) -> None:
+def lay_split(samples: Sequence[Sample], task: str, root: Path, folder: Path) -> None:
     """Links the photos into a folder for each split, as the peer reads them. Leaks are left out."""
     for number, sample in enumerate(samples):
-        if sample.leak or sample.split not in ("train", "val", "test"):
+        if sample.split not in _SPLITS:
             continue
-        split = folder / sample.split
+        # torchvision numbers the classes by their folders, so each split needs all of them.
+        names = [sample.target] if task == "classify" else ["images", "masks"]
+        for split, name in itertools.product(_SPLITS, names):
+            (folder / split / name).mkdir(parents=True, exist_ok=True)
+        if sample.leak:
+            continue
         if task == "classify":
-            photo = split / sample.target / f"{number}{Path(sample.file).suffix}"
+            photo = folder / sample.split / sample.target / f"{number}{Path(sample.file).suffix}"
         else:
-            photo = split / "images" / f"{number}.png"
-            (split / "masks").mkdir(parents=True, exist_ok=True)
-            _mask(sample, task, root).save(split / "masks" / photo.name)
-        photo.parent.mkdir(parents=True, exist_ok=True)
+            photo = folder / sample.split / "images" / f"{number}.png"
+            _mask(root / sample.target).save(folder / sample.split / "masks" / photo.name)
         photo.unlink(missing_ok=True)
         photo.symlink_to(root / sample.file)
 
 
-def _mask(sample: Sample, task: str, root: Path) -> Image.Image:
-    if task == "count":  # The peer takes a mask's largest value as its count.
-        return Image.new("L", (1, 1), int(sample.target))
-    with Image.open(root / sample.target) as image:
+def _mask(path: Path) -> Image.Image:
+    with Image.open(path) as image:
         return Image.fromarray(np.asarray(image.convert("RGB")).any(axis=2).astype(np.uint8))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", type=RunFolder, help="a run of a published recipe")
+    parser.add_argument("run", type=RunFolder, help=f"a run of {', '.join(RECIPES.values())}")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the twin")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torchvision")
     args = parser.parse_args()
-    manifest, out = args.run.read_manifest(), args.out.absolute()
+    try:
+        manifest, out = args.run.read_manifest(), args.out.absolute()
+    except UserError as error:
+        parser.error(str(error))
+    if manifest.config.task == "segment" and len(manifest.classes) > 2:
+        parser.error("The twin cannot follow masks with several classes.")
     if lacking := unfollowed(manifest.config):
         parser.error(f"The twin cannot follow {values.as_text(lacking)}.")
     if not claim(out, args.run):

@@ -1,5 +1,6 @@
 """Upgrades a format 1 run folder to the current format on reading. No file is rewritten."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from plantjax.data.splits import leaks, signatures
 from plantjax.data.splits.ancestry import NO_SIGNATURES
 
 FORMAT_1_DECODING = DecodeOptions(ignores_hot_pixels=False, on_black=False, to_srgb=False)
+# Format 1's models that have hidden dense layers only with `model.hidden`.
+_CONVOLUTIONAL = re.compile(
+    r"beans_cnn|leaf_counter|leafnet|(unet_)?resnet(18|34|50)|small_cnn|xception|segnet|unet"
+)
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -20,8 +25,10 @@ def manifest(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     # Format 1 gave a score of 1 to an empty prediction for an empty mask.
     constants = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
-    optim = stored["config"]["optim"]
-    if optim["name"] == "muon":  # It took only convolutions.
+    optim, model = stored["config"]["optim"], stored["config"]["model"]
+    # Its Muon took only convolutions. Where that makes no difference, the run keeps the default,
+    # so that it counts as the same setting as a new one.
+    if optim["name"] == "muon" and (model["hidden"] or not _CONVOLUTIONAL.fullmatch(model["name"])):
         optim = optim | {"muon_dense": False}
     return stored | {
         "config": stored["config"] | {"optim": optim},

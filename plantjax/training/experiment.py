@@ -50,6 +50,8 @@ def run(
     """
     epoch_log.check_installed(config.train)
     config, stored = resuming.find(config, folder, load)
+    if stored and stored.format_version == 1 and "optim.muon_dense" in overridden:
+        console.say("The override optim.muon_dense has no effect: the run keeps its optimizer.")
     if folder.result.exists():
         console.say(f"{folder.name} has finished. For a new run, pass another --workdir.")
         return finishing.announce(folder)

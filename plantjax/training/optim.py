@@ -119,9 +119,16 @@ class Averaging:
         """The average after `step`, counted from 0."""
         steps = step - self.first_step
         # The decay starts at 0, so that a short run's average does not hold its initial weights.
-        most = self.decay ** (1 / self.steps_per_update)
-        decay = jnp.minimum(most, steps / (steps + _AVERAGING_WARMUP))
+        decay = jnp.minimum(self._decay_per_step, steps / (steps + _AVERAGING_WARMUP))
         return optax.incremental_update(weights, average, 1 - decay)
+
+    def is_capped(self, steps: int) -> bool:
+        """Whether a run of that many gradient steps ends before the decay is reached."""
+        return self._decay_per_step * (steps - 1 + _AVERAGING_WARMUP) > steps - 1
+
+    @property
+    def _decay_per_step(self) -> float:
+        return float(self.decay ** (1 / self.steps_per_update))
 
 
 def _half_cosine(progress: jax.Array | float) -> jax.Array:

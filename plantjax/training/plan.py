@@ -167,6 +167,7 @@ def make(
         _placement_note(plan) if plan.takes_steps else "No other weight is trained.",
         f"Training for {epochs} epochs, by {epochs_key}." if epochs != config.train.epochs else "",
         _cut_off_note(dataset, preprocessing),
+        _average_note(plan),
     ]
     return dataclasses.replace(plan, notes=list(filter(None, notes)))
 
@@ -286,6 +287,15 @@ def _cut_off_note(dataset: Dataset, preprocessing: Preprocessing) -> str:
     return (
         f"data.fit={preprocessing.fit} does not scale, so the model sees {kept:.0%} of a typical "
         "photo. With data.fit=squash it would see all of it."
+    )
+
+
+def _average_note(plan: Plan) -> str:
+    if not unused_keys.is_average_capped(plan.config, plan.epochs, len(plan.train_rows)):
+        return ""
+    return (
+        f"The run is too short to reach train.ema_decay={plan.config.train.ema_decay}, so its "
+        "average spans about the last tenth of the steps."
     )
 
 

@@ -38,13 +38,18 @@ def check_sizes(config: Config, network: Network, task: Task) -> None:
     for size in set(config.train.image_sizes):
         problem = f"train.image_sizes has {size}"
         if size > full:
-            raise UserError(f"{problem}, but the run's full size is data.image_size={full}.")
+            raise UserError(
+                f"{problem}, but the run's full size is data.image_size={full}. Lower it."
+            )
         at_size = values.replaced(config, {"data.image_size": size})
         try:
             smaller = build.network(at_size, task, network.dtype, network.kernels)
         except UserError as error:
-            raise UserError(f"{problem}, which does not suit the model: {error}") from error
+            raise UserError(
+                f"{problem}, which does not suit the model as a data.image_size. {error}"
+            ) from error
         if smaller.shapes != network.shapes:
             raise UserError(
-                f"{problem}, but a model that flattens its features takes only one size."
+                f"{problem}, but a model that flattens its features takes only one size. "
+                "Leave train.image_sizes empty."
             )

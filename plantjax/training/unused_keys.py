@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from plantjax.models.kernels import XLA_KERNELS
 from plantjax.runs.manifest import Manifest
 from plantjax.tasks import TASKS
 from plantjax.tasks.capabilities import Segmenter
-from plantjax.training.optim import is_hidden_dense
+from plantjax.training.optim import Averaging, is_hidden_dense
 
 _FOR_STEPS = (
     *("seed", "optim.", "augment.", "data.augment_on", "data.placement", "model.dropout"),
@@ -63,7 +64,17 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
         "split": hashlib.sha256(ascii(split).encode()).hexdigest(),
     }
     used = {key: flat[key] for key in flat.keys() - unused.keys() - _INDIRECT}
+    if is_average_capped(manifest.config, epochs, sum(s.split == "train" for s in samples)):
+        used["train.ema_decay"] = "capped"  # All such decays give the same average.
     return EffectiveConfig(used | outcomes, unused)
+
+
+def is_average_capped(config: Config, epochs: int, photos: int) -> bool:
+    """Whether a run on that many training photos is too short to reach `train.ema_decay`."""
+    train = config.train
+    steps = (epochs - train.solve_head) * math.ceil(photos / train.batch_size)
+    averaging = Averaging(train.ema_decay, train.accumulation_steps)
+    return steps > 0 and averaging.is_capped(steps)
 
 
 def _drops(config: Config, epochs: int) -> range:

@@ -166,12 +166,22 @@ def test_the_twin_gets_a_runs_own_split_without_its_leaks(leaves, finished, tmp_
     assert len(laid) == 75
 
 
+def test_the_twin_numbers_classes_alike_where_a_split_lacks_one(leaves, finished, tmp_path):
+    samples = RunFolder(finished).read_split()
+    kept = [s for s in samples if s.split == "train" or s.target != "healthy"]
+    twin.lay_split(kept, "classify", leaves, tmp_path)
+    for split in ("train", "val", "test"):
+        assert {p.name for p in (tmp_path / split).iterdir()} == {s.target for s in samples}
+
+
 @pytest.mark.parametrize(
     ("recipe", "lacking"),
     [
         ("plantvillage_alexnet", {"optim.weight_decay": 0.1, "augment.mixup": 0.2}),
         ("plantvillage_resnet34", {"train.ema_decay": 0.9, "data.test_views": "flips"}),
-        ("beans_cnn", {"optim.schedule": "cosine"}),
+        ("beans_cnn", {"optim.schedule": "cosine", "optim.momentum": 0.5, "model.dropout": 0.1}),
+        ("cvppp_segnet", {"model.pretrained": "imagenet", "model.freeze": "backbone"}),
+        ("cvppp_segnet", {"model.name": "unet_resnet18"}),
         ("cvppp_unet", {"model.depth": 3, "augment.rotation": 10, "train.mask_loss": "both"}),
     ],
 )

@@ -5,14 +5,18 @@ They were trained on generated images, and are complete but for report.html. Nev
 
 import pickle
 import shutil
+import unittest.mock
 
 import pytest
 from PIL import Image
-from support import FORMAT_1, contents, read_json, refusal, run_cli
+from support import FORMAT_1, contents, read_json, refusal, run_cli, tiny_arguments
 
 import plantjax
+from plantjax import cli
 from plantjax.core import storage
 from plantjax.runs import checkpoints, migrations
+from plantjax.runs.folder import RunFolder
+from plantjax.training import loop
 
 EXPECTED = read_json(FORMAT_1 / "expected.json")
 
@@ -83,6 +87,30 @@ def test_an_unfinished_run_resumes_to_the_scores_that_the_first_release_gave(tmp
     assert plantjax.load(root / "run").result["test"] == released["test"]
 
 
+def test_its_muon_resumes_for_the_convolutions_alone(tmp_path, capsys):
+    root = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "copy")
+    keys = f"data.path={root / 'data'}", "train.epochs=2", "model.hidden=8", "optim.name=muon"
+    overrides = (f"--config.{key}" for key in (*keys, "optim.muon_dense=true"))
+    run_cli("--config", root / "config.py", *overrides, "--workdir", root / "muon_run")
+    said = capsys.readouterr().out
+    assert "optim.muon_dense has no effect" in said
+    assert "Resuming at step 7" in said
+    result = read_json(root / "muon_run/result.json")
+    released = migrations.result(read_json(root / "muon_result.json"))
+    for key in ("val", "test"):
+        assert result[key] == pytest.approx(released[key], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "hidden", "takes_dense"),
+    [("leafnet", [], True), ("leafnet", [8], False), ("alexnet", [], False), ("own", [], False)],
+)
+def test_its_muon_differs_from_todays_only_with_dense_layers(name, hidden, takes_dense):
+    stored = read_json(FORMAT_1 / "unfinished/muon_run/config.json")
+    stored["config"]["model"] |= {"name": name, "hidden": hidden}
+    assert migrations.manifest(stored)["config"]["optim"].get("muon_dense", True) == takes_dense
+
+
 def test_copies_of_its_training_photos_are_found_while_those_are_in_place(
     leaves, finished, tmp_path
 ):
@@ -103,3 +131,15 @@ def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys):
     keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
     command = "--config", root / "config.py", *keys, "--workdir", tmp_path, "--seeds", 2
     assert "another split or length" in refusal(capsys, command)
+
+
+def test_its_sweep_takes_no_trials_with_another_muon(leaves, tmp_path, capsys):
+    muon = {"optim.name": "muon", "model.hidden": 8}
+    run = RunFolder(tmp_path / "unchanged/seed0")
+    with pytest.MonkeyPatch.context() as patch:  # Stopped before its first step.
+        patch.setattr(loop, "fit", unittest.mock.Mock(side_effect=KeyboardInterrupt))
+        assert cli.main(tiny_arguments(leaves, run.path, muon)) == 130
+    storage.write_json(run.manifest, read_json(run.manifest) | {"format_version": 1})
+    storage.write_json(tmp_path / "sweep.json", {"settings": []})
+    more_seeds = *tiny_arguments(leaves, tmp_path, muon), "--seeds", 2
+    assert "another optim.muon_dense" in refusal(capsys, more_seeds)

@@ -1,7 +1,6 @@
 """Mixing, weight averaging, progressive resizing, clipping and accumulation, in whole runs."""
 
 import functools
-import shutil
 
 import jax
 import numpy as np
@@ -21,7 +20,7 @@ from support import (
     tiny_config,
 )
 
-from plantjax.core import hardware, storage
+from plantjax.core import hardware
 from plantjax.runs import checkpoints
 from plantjax.runs.folder import RunFolder
 from plantjax.training import experiment
@@ -29,15 +28,20 @@ from plantjax.training.feed import gather
 from plantjax.training.resizing import SizeSchedule
 from plantjax.training.step import model_inputs
 
-EVERY_TOOL = {
+EVERY_TOOL = NO_AUGMENTATION | {
+    "augment.horizontal_flip": 0.5,
     "augment.mixup": 0.4,
     "augment.cutmix": 1,
     "augment.erasing": 0.5,
+    "data.test_views": "centre",
+    "model.name": "leafnet",
+    "model.width": 4,
+    "model.depth": 2,
     "model.hidden": 8,
     "optim.name": "muon",
     "optim.clip_norm": 0.5,
     "train.accumulation_steps": 3,
-    "train.ema_decay": 0.5,
+    "train.ema_decay": 0.2,
     "train.image_sizes": 16,
 }
 
@@ -48,10 +52,20 @@ def test_a_run_with_every_tool_resumes_exactly(leaves, tmp_path):
         interrupt(leaves, tmp_path / "resumed", steps, EVERY_TOOL)
     run_tiny(leaves, tmp_path / "resumed", EVERY_TOOL)
     assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
+    assert "before they are mixed" in (tmp_path / "alone/report.html").read_text()
+
+    heads = []
+    for steps in (1, 2, 3):  # The weights move at every third batch.
+        interrupt(leaves, tmp_path / "first", 1, EVERY_TOOL)
+        state = last_state(tmp_path / "first")
+        assert state["step"] == steps
+        heads.append(state["weights.params.head.kernel"])
+    assert [np.array_equal(head, heads[0]) for head in heads] == [True, True, False]
 
 
-def test_the_average_is_what_is_validated_kept_and_scored(leaves, finished, tmp_path):
+def test_the_average_is_what_is_validated_kept_and_scored(leaves, finished, tmp_path, capsys):
     result = run_tiny(leaves, tmp_path, {"train.ema_decay": 0.9})
+    assert "too short to reach train.ema_decay=0.9" in capsys.readouterr().out
     state, plain = last_state(tmp_path), last_state(finished)
     for name in plain:  # Training itself is as it was.
         np.testing.assert_allclose(state[name], plain[name], atol=1e-5, err_msg=name)
@@ -146,20 +160,13 @@ def test_what_cannot_work_is_refused(leaves, rosettes, tmp_path, capsys, setting
     assert message in refusal(capsys, tiny_arguments(data, tmp_path, settings))
 
 
-def test_a_format_1_run_resumes_with_muon_for_its_convolutions_alone(leaves, tmp_path, capsys):
-    muon = {"optim.name": "muon", "model.hidden": 8}
-    released = muon | {"optim.muon_dense": False}
-    run_tiny(leaves, tmp_path / "alone", released)
-    interrupt(leaves, tmp_path / "old", 10, released)
-    manifest = read_json(tmp_path / "old/config.json") | {"format_version": 1}
-    del manifest["config"]["optim"]["muon_dense"]
-    storage.write_json(tmp_path / "old/config.json", manifest)
-    shutil.copytree(tmp_path / "old", tmp_path / "sweep/unchanged/seed0")
-    storage.write_json(tmp_path / "sweep/sweep.json", {"settings": []})
-    more_seeds = *tiny_arguments(leaves, tmp_path / "sweep", muon), "--seeds", 2
-    assert "another optim.muon_dense" in refusal(capsys, more_seeds)
-    run_tiny(leaves, tmp_path / "old", muon)
-    assert_same_run(tmp_path / "old", tmp_path / "alone", 0)
+def test_decays_that_a_run_cannot_reach_are_one_setting(leaves, tmp_path):
+    def effective(decay):
+        config = tiny_config(leaves, {"train.ema_decay": decay})
+        return experiment.check(config, RunFolder(tmp_path / "run")).values
+
+    # The last of the 21 steps has a decay of at most 20 / 29, which is 0.6897.
+    assert effective(0.68) != effective(0.69) == effective(0.999)
 
 
 @pytest.mark.parametrize(("hidden", "is_unused"), [((), True), ((8,), False)])
