@@ -18,7 +18,7 @@ SMALLER = {
     "count": {"model.depth": 2},
     "cvppp_counter": NARROW | {"segmenter.model.width": 4},
     "cvppp_unet": NARROW | {"model.depth": 1},
-    "plantvillage_alexnet": {"data.image_size": 63},
+    "plantvillage_alexnet": {"data.image_size": 63, "data.test_views": "centre"},
     "plantvillage_fast": NARROW | {"model.depth": 2},
     "plantvillage_resnet34": {"model.depth": 2, "optim.learning_rate": 0.01},
 }

@@ -95,6 +95,7 @@ def test_plantvillage_uses_the_authors_test_list_and_leaves(tmp_path, hub):
 def test_weights_come_by_name_from_the_hub_or_not_at_all(leaves, tmp_path, hub):
     arguments = ["--config=eden_xception", f"--config.data.path={leaves}"]
     arguments += ["--config.model.name=resnet18", "--config.data.image_size=32"]
+    arguments += ["--config.model.depth=2", "--config.train.epochs=1"]
     output = output_of(hub[1](tmp_path / "run", *arguments), status=2)
     assert "timm/resnet18.a1_in1k is not on this machine, and could not be downloaded" in output
 

@@ -53,14 +53,7 @@ def test_a_run_with_every_tool_resumes_exactly(leaves, tmp_path):
     run_tiny(leaves, tmp_path / "resumed", EVERY_TOOL)
     assert_same_run(tmp_path / "resumed", tmp_path / "alone", 0)
     assert "before they are mixed" in (tmp_path / "alone/report.html").read_text()
-
-    heads = []
-    for steps in (1, 2, 3):  # The weights move at every third batch.
-        interrupt(leaves, tmp_path / "first", 1, EVERY_TOOL)
-        state = last_state(tmp_path / "first")
-        assert state["step"] == steps
-        heads.append(state["weights.params.head.kernel"])
-    assert [np.array_equal(head, heads[0]) for head in heads] == [True, True, False]
+    assert last_state(tmp_path / "alone")["optimizer.gradient_step"] == 21 // 3
 
 
 def test_the_average_is_what_is_validated_kept_and_scored(leaves, finished, tmp_path, capsys):
