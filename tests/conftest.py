@@ -22,6 +22,7 @@ os.environ["XLA_FLAGS"] = (
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering would walk pytest's deep stack.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)  # Tracing makes many objects, and each full collection walks them all.
 

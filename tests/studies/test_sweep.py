@@ -178,7 +178,8 @@ def test_seed_rate_and_decay_share_their_programs_and_shards_share_the_work(
     leaves, tmp_path, empty_cache, capsys, monkeypatch
 ):
     sweeps = "--sweep", "optim.learning_rate=0.005,0.01", "--sweep", "optim.weight_decay=0.001,0"
-    arguments = command(leaves, tmp_path / "s", *sweeps, "--seeds", 2)
+    brief = {"train.epochs": 1, "data.test_views": "centre"}
+    arguments = command(leaves, tmp_path / "s", *sweeps, "--seeds", 2, **brief)
     monkeypatch.setenv("PLANTJAX_CPU_FLAGS", "avx2 avx512f")  # The same kernels as further down.
     run_cli(*arguments, "--shard", "0/8")
     assert "7 trials are unfinished" in capsys.readouterr().out
