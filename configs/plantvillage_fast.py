@@ -3,7 +3,8 @@
     python launch.py --config configs/plantvillage_fast.py [--config.data.path=DIR]
 
 Without data.path, it downloads the photos.
-docs/best-recipes.md has its results, and settings for a GPU.
+On 27 classes split by leaf, its test accuracy is 98.3% as a mean over three splits, and 97.6% with
+train.effort=0.4. docs/best-recipes.md has the details, and settings for a GPU.
 """
 
 from typing import Any
