@@ -70,14 +70,13 @@ def claim(out: Path, run: RunFolder) -> bool:
 
 def lay_split(samples: Sequence[Sample], task: str, root: Path, folder: Path) -> None:
     """Links the photos into a folder for each split, as the peer reads them. Leaks are left out."""
+    # torchvision numbers the classes by their folders, so each split needs all of them.
+    targets = {sample.target for sample in samples if sample.split in _SPLITS}
+    names = targets if task == "classify" else {"images", "masks"}
+    for split, name in itertools.product(_SPLITS, names):
+        (folder / split / name).mkdir(parents=True, exist_ok=True)
     for number, sample in enumerate(samples):
-        if sample.split not in _SPLITS:
-            continue
-        # torchvision numbers the classes by their folders, so each split needs all of them.
-        names = [sample.target] if task == "classify" else ["images", "masks"]
-        for split, name in itertools.product(_SPLITS, names):
-            (folder / split / name).mkdir(parents=True, exist_ok=True)
-        if sample.leak:
+        if sample.leak or sample.split not in _SPLITS:
             continue
         if task == "classify":
             photo = folder / sample.split / sample.target / f"{number}{Path(sample.file).suffix}"
