@@ -69,9 +69,7 @@ class Plan:
 
     @property
     def gradient_steps(self) -> range:
-        """A solved head counts as the first epoch, and takes its steps' numbers."""
-        per_epoch = self.batch_order.steps
-        return range(per_epoch if self.config.train.solve_head else 0, per_epoch * self.epochs)
+        return unused_keys.gradient_steps(self.config, self.epochs, len(self.train_rows))
 
     @functools.cached_property
     def size_schedule(self) -> resizing.SizeSchedule:

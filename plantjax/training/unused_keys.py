@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from plantjax.models.kernels import XLA_KERNELS
 from plantjax.runs.manifest import Manifest
 from plantjax.tasks import TASKS
 from plantjax.tasks.capabilities import Segmenter
+from plantjax.training.batch_order import Shuffled
 from plantjax.training.optim import Averaging, is_hidden_dense
 
 _FOR_STEPS = (
@@ -46,6 +46,12 @@ def takes_steps(config: Config, epochs: int) -> bool:
     return epochs > config.train.solve_head
 
 
+def gradient_steps(config: Config, epochs: int, photos: int) -> range:
+    """A solved head counts as the first epoch, and takes its steps' numbers."""
+    per_epoch = Shuffled(photos, config.train.batch_size, config.seed).steps
+    return range(per_epoch if config.train.solve_head else 0, per_epoch * epochs)
+
+
 def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> EffectiveConfig:
     flat, unused = values.flat(manifest.config), dict[str, str]()
     reasons = (
@@ -71,9 +77,8 @@ def of_run(manifest: Manifest, epochs: int, samples: Sequence[Sample]) -> Effect
 
 def is_average_capped(config: Config, epochs: int, photos: int) -> bool:
     """Whether a run on that many training photos is too short to reach `train.ema_decay`."""
-    train = config.train
-    steps = (epochs - train.solve_head) * math.ceil(photos / train.batch_size)
-    averaging = Averaging(train.ema_decay, train.accumulation_steps)
+    steps = len(gradient_steps(config, epochs, photos))
+    averaging = Averaging(config.train.ema_decay, config.train.accumulation_steps)
     return steps > 0 and averaging.is_capped(steps)
 
 
