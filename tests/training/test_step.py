@@ -141,7 +141,8 @@ def test_rows_past_the_range_of_int32_are_gathered_right():
 
 def test_the_demo_learns_with_the_gpus_choices_on_four_devices(tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "start", lambda: hardware.GPU)
-    assert cli.main(["--config=demo", "--config.train.devices=4", f"--workdir={tmp_path}"]) == 0
+    keys = "--config.train.devices=4", "--config.data.image_size=32"
+    assert cli.main(["--config=demo", *keys, f"--workdir={tmp_path}"]) == 0
     result = read_json(tmp_path / "result.json")
     used = {"count": 4, "precision": "bfloat16", "augment_on": "device", "resident": True}
     assert result["devices"] == {"kind": "cpu"} | used
