@@ -13,7 +13,9 @@ from plantjax.data.index import AS_GIVEN, Sample
 from plantjax.data.splits import leaks, signatures
 from plantjax.data.splits.ancestry import NO_SIGNATURES
 
-FORMAT_1_DECODING = DecodeOptions(ignores_hot_pixels=False, on_black=False, to_srgb=False)
+FORMAT_1_DECODING = DecodeOptions(
+    ignores_hot_pixels=False, on_black=False, to_srgb=False, headroom=1
+)
 # Format 1's models that have hidden dense layers only with `model.hidden`.
 _CONVOLUTIONAL = re.compile(
     r"beans_cnn|leaf_counter|leafnet|(unet_)?resnet(18|34|50)|small_cnn|xception|segnet|unet"

@@ -1,6 +1,7 @@
 """The one image reader, for training, scoring, prediction, reports and the web app."""
 
 import contextlib
+import dataclasses
 import io
 import math
 import os
@@ -79,7 +80,7 @@ def read_with_size(
             photo = colours.rgb(_upright_copy(source), reading)
         return photo, (photo.height, photo.width)
     with opened(source) as (photo, header):
-        needed = scale(*header.size)
+        needed = scale(*header.size) * reading.headroom
         photo.draft("RGB", (math.ceil(photo.width * needed), math.ceil(photo.height * needed)))
         return upright(photo, header, colours.rgb(photo, reading)), header.size
 
@@ -87,8 +88,9 @@ def read_with_size(
 def with_short_side(
     source: Source, pixels: float, reading: DecodeOptions = DEFAULT_DECODING
 ) -> Image.Image:
-    """Like `read`, for a caller that needs a short side of only `pixels`."""
-    return read(source, lambda height, width: pixels / min(height, width), reading)
+    """Like `read`, for a picture that no model sees, and that needs a short side of `pixels`."""
+    tight = dataclasses.replace(reading, headroom=1)
+    return read(source, lambda height, width: pixels / min(height, width), tight)
 
 
 def is_raw(path: str | os.PathLike[str]) -> bool:
