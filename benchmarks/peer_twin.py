@@ -14,7 +14,7 @@ from torchvision.io import decode_image
 from peer import Learner
 from worker import Settings, serve
 
-Scores = dict[str, float]  # The first chooses the best epoch.
+Scores = dict[str, float]  # The first chooses the best epoch, and the loss breaks a tie.
 
 
 def _label_scores(probabilities: torch.Tensor, truth: torch.Tensor) -> Scores:
@@ -26,6 +26,7 @@ def _label_scores(probabilities: torch.Tensor, truth: torch.Tensor) -> Scores:
     return {
         "accuracy": (hits.sum() / len(truth)).item(),
         "macro_f1": (2 * hits / sizes).nanmean().item(),
+        "loss": nn.functional.nll_loss(probabilities.log(), truth).item(),
     }
 
 
@@ -44,11 +45,12 @@ def _score(learner: Learner, split: str, batches: Any) -> Scores:
     outputs, targets = learner.answers(batches)
     if config["task"] == "classify":
         return _label_scores(outputs, targets)
-    return _mask_scores(outputs, sorted(Path(config["data"]["path"], split, "masks").iterdir()))
+    masks = sorted(Path(config["data"]["path"], split, "masks").iterdir())
+    return _mask_scores(outputs, masks) | {"loss": learner.loss(outputs, targets).item()}
 
 
-def _merit(scores: Scores) -> float:
-    return next(iter(scores.values()))
+def _merit(scores: Scores) -> tuple[float, float]:
+    return next(iter(scores.values())), -scores["loss"]
 
 
 def _learning_rate(optim: dict[str, Any], epoch: int) -> float:
@@ -67,6 +69,7 @@ def train(settings: Settings) -> dict[str, Any]:
         model.load_state_dict(weights)
         optimizer.load_state_dict(moments)
         torch.set_rng_state(random)
+        print(f"Resuming after these epochs: {epochs}", flush=True)
     for epoch in range(len(epochs), config["train"]["epochs"]):
         optimizer.param_groups[0]["lr"] = _learning_rate(config["optim"], epoch)
         epochs.append({"loss": learner.epoch(batches)[0], "val": _score(learner, "val", val)})

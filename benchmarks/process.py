@@ -24,6 +24,7 @@ def measure(
 ) -> dict[str, float]:
     """Wall seconds, and the peak resident and anonymous memory of the main process."""
     pin = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))] if one_core else []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the process would outlive ours.
     started, anonymous = time.monotonic(), 0
     with log.open("w") as output:
         process = subprocess.Popen(

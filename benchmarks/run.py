@@ -9,7 +9,6 @@ import argparse
 import fnmatch
 import json
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -25,7 +24,6 @@ from plantjax.core import storage
 
 def main() -> int:
     started = time.monotonic()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the running job is ended.
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True, help="PlantVillage photos, 256 px")
     parser.add_argument("--out", type=Path, required=True, help="jobs already in it are skipped")

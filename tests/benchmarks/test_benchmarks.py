@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
 import zipfile
 from pathlib import Path
@@ -197,3 +198,15 @@ def test_a_twins_folder_resumes_only_for_the_same_split(finished, tmp_path):
     split.write_bytes(split.read_bytes().replace(b",val,", b",test,", 1))
     runs = [RunFolder(run) for run in (finished, other, finished)]
     assert [twin.claim(tmp_path / "twin", run) for run in runs] == [True, False, True]
+
+
+def test_a_benchmark_that_is_terminated_ends_its_job(tmp_path):
+    job = "import os, time; print(os.getpid(), flush=True); time.sleep(60)"
+    script = "import process as p, sys; p.measure(sys.argv[1:], {}, p.Path('log'), 1e99)"
+    command, log = [sys.executable, "-c", script, sys.executable, "-c", job], tmp_path / "log"
+    env = os.environ | {"PYTHONPATH": str(REPOSITORY / "benchmarks")}
+    with subprocess.Popen(command, cwd=tmp_path, env=env) as benchmark:
+        while benchmark.poll() is None and not (log.exists() and log.read_text()):
+            time.sleep(0.01)
+        benchmark.terminate()
+    assert not Path("/proc", log.read_text().strip()).exists()
