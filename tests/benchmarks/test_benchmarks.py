@@ -200,6 +200,7 @@ def test_a_twins_folder_resumes_only_for_the_same_split(finished, tmp_path):
     assert [twin.claim(tmp_path / "twin", run) for run in runs] == [True, False, True]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 def test_a_benchmark_that_is_terminated_ends_its_job(tmp_path):
     job = "import os, time; print(os.getpid(), flush=True); time.sleep(60)"
     script = "import process as p, sys; p.measure(sys.argv[1:], {}, p.Path('log'), 1e99)"
