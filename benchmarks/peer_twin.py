@@ -26,7 +26,7 @@ def _label_scores(probabilities: torch.Tensor, truth: torch.Tensor) -> Scores:
     return {
         "accuracy": (hits.sum() / len(truth)).item(),
         "macro_f1": (2 * hits / sizes).nanmean().item(),
-        "loss": nn.functional.nll_loss(probabilities.log(), truth).item(),
+        "loss": nn.functional.nll_loss(probabilities.clamp_min(1e-30).log(), truth).item(),
     }
 
 
