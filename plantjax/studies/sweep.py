@@ -144,19 +144,14 @@ def _check(
         return EffectiveConfig(used, checked[cache_key].unused)
 
     by_setting = [_trials_of(setting, folder) for setting in settings]
+    runs = [trial.folder for trial in itertools.chain(*by_setting)]
+    if any(run.is_empty() for run in runs) and (old := next(filter(_has_old_format, runs), None)):
+        raise UserError(
+            f"An earlier plantjax began {old.name}. New trials would see other pixels, and may "
+            "have another split or length, so they could not be compared with it. "
+            "Pass another --workdir."
+        )
     effective = [list(map(check, trials)) for trials in by_setting]
-    trials = list(itertools.chain(*by_setting))
-    empty_folder = next((trial.folder for trial in trials if trial.folder.is_empty()), None)
-    for trial, resumed in zip(trials, itertools.chain(*effective), strict=True):
-        if empty_folder and _has_old_format(trial.folder):
-            fresh = checker.call(worker.check, trial.config, empty_folder)
-            compared = "epochs", "split", "optim.muon_dense"
-            if any(fresh.values.get(name) != resumed.values.get(name) for name in compared):
-                raise UserError(
-                    f"An earlier plantjax began {trial.folder.name}. New trials would have another "
-                    "split or length, or another optim.muon_dense, and could not be compared with "
-                    "it. Pass another --workdir."
-                )
     return [configs[0] for configs in effective]
 
 

@@ -173,7 +173,8 @@ def _prepare(
         data = resuming.load_data(config, folder, stored, initial.ancestry, load)
         _check_outside_data(folder, config, data)
     else:
-        data = load(build.request(config), initial.ancestry, False)
+        request = stored.request(config) if stored else build.request(config)
+        data = load(request, initial.ancestry, False)
         _check_outside_data(folder, config, data)
         data = splitting.make_split(data, build.split_options(config))
     return plan.make(config, data, hardware.start(), initial, stored), data

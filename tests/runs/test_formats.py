@@ -5,18 +5,18 @@ They were trained on generated images, and are complete but for report.html. Nev
 
 import pickle
 import shutil
-import unittest.mock
 
 import pytest
 from PIL import Image
-from support import FORMAT_1, contents, read_json, refusal, run_cli, tiny_arguments
+from support import FORMAT_1, contents, read_json, refusal, run_cli
 
 import plantjax
-from plantjax import cli
+from plantjax.config import files, values
 from plantjax.core import storage
+from plantjax.data import loading
 from plantjax.runs import checkpoints, migrations
 from plantjax.runs.folder import RunFolder
-from plantjax.training import loop
+from plantjax.training import experiment
 
 EXPECTED = read_json(FORMAT_1 / "expected.json")
 
@@ -133,13 +133,16 @@ def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys):
     assert "another split or length" in refusal(capsys, command)
 
 
-def test_its_sweep_takes_no_trials_with_another_muon(leaves, tmp_path, capsys):
-    muon = {"optim.name": "muon", "model.hidden": 8}
-    run = RunFolder(tmp_path / "unchanged/seed0")
-    with pytest.MonkeyPatch.context() as patch:  # Stopped before its first step.
-        patch.setattr(loop, "fit", unittest.mock.Mock(side_effect=KeyboardInterrupt))
-        assert cli.main(tiny_arguments(leaves, run.path, muon)) == 130
-    storage.write_json(run.manifest, read_json(run.manifest) | {"format_version": 1})
-    storage.write_json(tmp_path / "sweep.json", {"settings": []})
-    more_seeds = *tiny_arguments(leaves, tmp_path, muon), "--seeds", 2
-    assert "another optim.muon_dense" in refusal(capsys, more_seeds)
+def test_it_keeps_its_decoding_if_stopped_before_its_split(tmp_path):
+    root = shutil.copytree(FORMAT_1 / "unfinished", tmp_path / "copy")
+    shutil.rmtree(root / "run/checkpoints")
+    (root / "run/split.csv").unlink()
+    keys = {"data.path": str(root / "data"), "train.epochs": 2}
+    config, readings = values.resolve(files.load_config(root / "config.py"), keys), []
+
+    def load(request, *arguments):
+        readings.append(request.reading)
+        return loading.load(request, *arguments)
+
+    experiment.check(config, RunFolder(root / "run"), load)
+    assert readings == [migrations.FORMAT_1_DECODING]
