@@ -99,8 +99,7 @@ class Augmenter:
         """Whether the input must be whole photos, rather than the views that validation sees."""
         geometric = (name for name, entry in AUGMENTATIONS.items() if entry.stage == "geometry")
         resamples = any(self.strengths.get(name) for name in geometric if name not in _LOSSLESS)
-        fit = self.preprocessing.fit
-        return self.is_enabled and (fit == "crop" or (fit == "squash" and resamples))
+        return resamples and self.preprocessing.scales
 
     @property
     def min_crop_area(self) -> float:
@@ -112,10 +111,11 @@ class Augmenter:
     ) -> tuple[jax.Array, Window]:
         """Returns the model's inputs, float32 [B, S, S, 3], and a `Window` for each image.
 
-        `canvases`, uint8 [B, H, W, 3], are padded photos, and `extents`, int32 [B, 2], their sizes
-        without padding. `positions`, int32 [B], are their indices in the global batch and seed the
-        random draws, so the result does not depend on how the batch is sharded. The windows let
-        the caller apply the same geometry to each target.
+        `canvases`, uint8 [B, H, W, 3], are padded photos if it `needs_whole_photos`, and otherwise
+        centre views. `extents`, int32 [B, 2], are their sizes without padding. `positions`,
+        int32 [B], are their indices in the global batch and seed the random draws, so the result
+        does not depend on how the batch is sharded. The windows let the caller apply the same
+        geometry to each target.
         """
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, positions)
         return jax.vmap(self._augment)(keys, canvases, extents)
@@ -138,7 +138,9 @@ class Augmenter:
     def _window(self, key: jax.Array, extent: jax.Array) -> Window:
         extent = extent.astype(jnp.float32)
         aspect = extent[1] / extent[0] if self.preprocessing.fit == "squash" else 1.0
-        window = Window(*self.preprocessing.box(extent), extent, aspect=aspect)
+        # Validation's views have been cropped already.
+        box = self.preprocessing.box(extent) if self.needs_whole_photos else (0 * extent, extent)
+        window = Window(*box, extent, aspect=aspect)
         for apply in self._enabled("geometry", key).values():
             window = apply(window)
         return geometry.enclose_photo(window) if self.keeps_whole_photo else window

@@ -58,9 +58,8 @@ class DecodeOptions:
     ignores_hot_pixels: bool = True  # If false, a photo's brightest pixel sets its range.
     on_black: bool = True  # Composite transparent pixels on black. If false, drop the alpha.
     to_srgb: bool = True  # Apply colour profiles. If false, only a CMYK photo's is applied.
-    # A JPEG that is decoded at reduced size stays this many times as large as it is needed. At just
-    # that size it would miss the resize's filter, and be 40% sharper than a PNG of the same pixels.
-    headroom: float = 1.25
+    # Whether a JPEG that is decoded at reduced size must give the views that its full size would.
+    reduces_faithfully: bool = True
 
     def describe(self) -> str:
         steps = ["convert it to sRGB" if self.to_srgb else "make it RGB"]

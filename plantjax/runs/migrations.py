@@ -14,7 +14,7 @@ from plantjax.data.splits import leaks, signatures
 from plantjax.data.splits.ancestry import NO_SIGNATURES
 
 FORMAT_1_DECODING = DecodeOptions(
-    ignores_hot_pixels=False, on_black=False, to_srgb=False, headroom=1
+    ignores_hot_pixels=False, on_black=False, to_srgb=False, reduces_faithfully=False
 )
 # Format 1's models that have hidden dense layers only with `model.hidden`.
 _CONVOLUTIONAL = re.compile(

@@ -204,11 +204,12 @@ def test_each_augmentation_varies_by_image_and_is_off_at_zero(name):
 
 
 @pytest.mark.parametrize("fit", ["crop", "squash"])
-def test_training_without_augmentation_sees_what_prediction_sees(fit):
+def test_training_on_whole_photos_starts_from_what_prediction_sees(fit):
     pixels, preprocessing = noise(60, 95), Preprocessing(28, 0.875, fit=fit)
     predicted = preprocessing.normalise(preprocessing.views(Image.fromarray(pixels), "centre"))
     rounding = 1.01 / 255 / 0.224  # Pillow rounds to 8 bits after each of its two passes.
-    np.testing.assert_allclose(augment({}, pixels, 1, preprocessing), predicted, atol=rounding)
+    unturned = augment({"rotation": 1e-9}, pixels, 1, preprocessing)
+    np.testing.assert_allclose(unturned, predicted, atol=rounding)
 
 
 def test_crop_or_pad_takes_the_centre_unscaled():

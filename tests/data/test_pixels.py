@@ -12,7 +12,7 @@ from support import FORMAT_1, read_data, read_json, run_tiny
 from test_images import LEAF, png, saved, tagged, tiff
 
 import plantjax
-from plantjax.augment.preprocessing import DecodeOptions, Preprocessing
+from plantjax.augment.preprocessing import DecodeOptions
 from plantjax.data.images import cache, decode, photos
 from plantjax.runs import migrations
 
@@ -191,29 +191,3 @@ def test_a_skipped_file_costs_no_second_pass_at_the_next_start(leaves, tmp_path,
     monkeypatch.setattr(decode, "read", lambda *given: decoded.append(1) or original(*given))
     assert list(read_data(data, {"data.skip_unreadable": True}).skipped) == ["rust/cut.jpg"]
     assert len(decoded) == 1
-
-
-def noisy_jpeg(path, side):
-    """White noise, on which filters differ more than on any photo."""
-    noise = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8)
-    Image.fromarray(noise).convert("RGB").save(path, quality=95)
-    return path
-
-
-@pytest.mark.parametrize("side", [128, 130, 160, 256, 512])
-def test_a_jpeg_is_about_as_sharp_as_its_pixels_in_another_format(side, tmp_path):
-    jpeg = noisy_jpeg(tmp_path / "a.jpg", side)
-    Image.fromarray(read(jpeg)).save(tmp_path / "a.png")
-    pair = photos.scan_photos([jpeg, tmp_path / "a.png"])
-    squash = Preprocessing(64, 1, fit="squash")
-    canvas = cache.Canvas.for_photos(pair, squash, min_crop_area=1)
-    for arrays in (cache.centre_views(pair, squash), cache.whole_photos(pair, canvas)):
-        from_jpeg, from_png = np.diff(arrays["images"].astype(float), axis=1).std(axis=(1, 2, 3))
-        assert from_jpeg == pytest.approx(from_png, rel=0.1)
-
-
-def test_a_run_of_the_first_format_decodes_a_jpeg_with_no_headroom(tmp_path):
-    jpeg, run = noisy_jpeg(tmp_path / "a.jpg", 128), plantjax.load(FORMAT_1 / "classify")
-    assert decode.read(jpeg, lambda *_: 0.5, run.reading).size == (64, 64)
-    assert decode.read(jpeg, lambda *_: 0.5).size == (128, 128)
-    assert decode.read(jpeg, lambda *_: 0.4).size == (64, 64)

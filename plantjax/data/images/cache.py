@@ -20,7 +20,7 @@ from plantjax.data.images.photos import Photo, for_each
 
 _FORMAT_VERSION = 4  # Increment it whenever the same file would decode to different pixels.
 _CANVAS_PERCENTILE = 99
-# Upsampling a crop of a downsampled photo would make training images blurrier than test images.
+# A photo that was interpolated twice at the model's size would be blurrier than a test image.
 _OVERSAMPLING = 2
 _ARRAY_FILE = "rows.npy"
 THUMBNAIL = 32
@@ -41,7 +41,7 @@ class Canvas:
     def for_photos(
         cls, photos: Sequence[Photo], preprocessing: Preprocessing, min_crop_area: float
     ) -> "Canvas":
-        short_side = preprocessing.short_side * (_OVERSAMPLING if min_crop_area < 1 else 1)
+        short_side = preprocessing.short_side * _OVERSAMPLING
         unbounded = cls(short_side, preprocessing.image_size**2 / min_crop_area)
         sizes = [unbounded.fit(*photo.size) for photo in photos]
         # Not the maximum, or a few panoramas would multiply the size of the whole cache.

@@ -35,6 +35,9 @@ _TRANSPOSES = {  # The transpose that makes an image upright, by EXIF orientatio
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# A JPEG is decoded at least this much larger than it is needed. At just that size it would miss
+# the resize's filter, and be 40% sharper than a PNG of the same pixels.
+_HEADROOM = 1.25
 _PNG_TAIL_BYTES = 70_000  # EXIF holds 64 kB at most.
 _RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf")
 _load_lock = threading.Lock()
@@ -80,17 +83,26 @@ def read_with_size(
             photo = colours.rgb(_upright_copy(source), reading)
         return photo, (photo.height, photo.width)
     with opened(source) as (photo, header):
-        needed = scale(*header.size) * reading.headroom
-        photo.draft("RGB", (math.ceil(photo.width * needed), math.ceil(photo.height * needed)))
-        return upright(photo, header, colours.rgb(photo, reading)), header.size
+        needed = scale(*header.size) * (_HEADROOM if reading.reduces_faithfully else 1)
+        least = math.ceil(photo.width * needed), math.ceil(photo.height * needed)
+        _, filled = photo.draft("RGB", least) or (None, (0, 0, *photo.size))
+        pixels = colours.rgb(photo, reading)
+        # A partly filled last row or column would stretch the photo. Lanczos leaves it as sharp.
+        if reading.reduces_faithfully and filled[2:] != pixels.size:
+            pixels = pixels.resize(pixels.size, Image.Resampling.LANCZOS, filled)
+        return upright(photo, header, pixels), header.size
+
+
+def preview(source: Source, scale: Scale, reading: DecodeOptions) -> Image.Image:
+    """Like `read` but faster, for a picture that no model sees."""
+    return read(source, scale, dataclasses.replace(reading, reduces_faithfully=False))
 
 
 def with_short_side(
     source: Source, pixels: float, reading: DecodeOptions = DEFAULT_DECODING
 ) -> Image.Image:
-    """Like `read`, for a picture that no model sees, and that needs a short side of `pixels`."""
-    tight = dataclasses.replace(reading, headroom=1)
-    return read(source, lambda height, width: pixels / min(height, width), tight)
+    """A `preview` that needs a short side of only `pixels`."""
+    return preview(source, lambda height, width: pixels / min(height, width), reading)
 
 
 def is_raw(path: str | os.PathLike[str]) -> bool:

@@ -26,7 +26,7 @@ class ActivationMap:
     ) -> tuple[Image.Image, np.ndarray]:
         """Returns the photo, with its long side clipped to `long_sides`, and its heat map."""
         scales, reading = self.preprocessing.scales, self.preprocessing.reading
-        photo = decode.read(source, lambda *s: long_sides[1] / max(s) if scales else 1, reading)
+        photo = decode.preview(source, lambda *s: long_sides[1] / max(s) if scales else 1, reading)
         extent = np.array([photo.height, photo.width])
         scale = np.clip(extent.max(), *long_sides) / extent.max()
         height, width = np.maximum(extent * scale, 1).round().astype(int).tolist()
