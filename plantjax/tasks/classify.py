@@ -39,9 +39,14 @@ def accuracy(sums: Sums) -> np.ndarray:
 
 
 def macro_f1(sums: Sums) -> np.ndarray:
-    """The mean F1 over the classes that occur in the truth or in the predictions."""
-    sizes = sums["true"] + sums["predicted"]
-    return ratio((2 * sums["hits"] / sizes.clip(1)).sum(axis=-1), (sizes > 0).sum(axis=-1))
+    """The mean F1 over the classes that occur in the truth or in the predictions.
+
+    Where the jackknife leaves out a class's only group, that class is left out too. Its false
+    positives would otherwise give it an F1 of 0, and stretch the interval far beyond the truth.
+    """
+    f1 = 2 * sums["hits"] / (sums["true"] + sums["predicted"]).clip(1)
+    occurs = sums["true"] + sums.get("only_predicted", sums["predicted"]) > 0
+    return ratio(f1.sum(axis=-1), occurs.sum(axis=-1))
 
 
 def _spelling(name: str) -> str:
@@ -110,7 +115,8 @@ class Classify(Task, Explainable, Calibrated, SolvesHead, Submittable):
         true = class_numbers([row["truth"] for row in rows], self.classes)
         predicted = class_numbers([row["label"] for row in rows], self.classes)
         one_hot = np.eye(len(self.classes))
-        return _sums(one_hot[true], one_hot[predicted])
+        sums = _sums(one_hot[true], one_hot[predicted])
+        return sums | {"only_predicted": sums["predicted"] * ~sums["true"].any(axis=0)}
 
     def merge_views(self, outputs: jax.Array, views: Sequence[View]) -> jax.Array:
         """Logits whose softmax is the mean of the views' probabilities."""

@@ -68,6 +68,27 @@ def test_macro_f1_is_resampled_as_scikit_learn_would_score_it():
     assert found.left_out == pytest.approx(rests)
 
 
+def test_a_class_of_one_leaf_keeps_macro_f1s_interval_narrow_and_true():
+    rng, task = np.random.default_rng(0), TASKS["classify"]("abcdefghij")
+
+    def draw(times):
+        """Three classes have one leaf of five photos, and seven have ten such leaves."""
+        truth = np.arange(10).repeat(5 * times * np.array([1] * 3 + [10] * 7))
+        is_wrong = simulation.difficulties(rng, len(truth) // 5, 5) > 2
+        labels = (truth + is_wrong * rng.integers(1, 10, len(truth))) % 10
+        return np.array(task.classes)[[truth, labels]]
+
+    def interval(truth, labels):
+        rows = [{"truth": t, "label": label} for t, label in zip(truth, labels, strict=True)]
+        score = scoring.jackknife(task, rows, np.arange(len(rows)) // 5)["macro_f1"]
+        return intervals.mean([score], RATE).interval
+
+    true_f1 = f1_score(*draw(300), average="macro")
+    low, high = np.transpose([interval(*draw(1)) for _ in range(300)])
+    assert np.mean((low <= true_f1) & (true_f1 <= high)) > 0.925
+    assert np.mean(high - low) < 0.2
+
+
 @pytest.mark.parametrize(
     ("metric", "skill"),
     [("accuracy", 0.5), ("accuracy", 2), ("macro_f1", 1.3), ("iou", 2.5), ("mse", 0)],
