@@ -1,7 +1,6 @@
 """Applies a window's crop, scale, flips and rotation in one antialiased bilinear resampling."""
 
 import functools
-import itertools
 import math
 
 import jax
@@ -94,12 +93,16 @@ def _resample_rotated(canvas: jax.Array, window: Window, size: int) -> jax.Array
     red, green, blue = (canvas[..., channel].astype(jnp.int32) for channel in range(3))
     packed = _barrier((red | green << 8 | blue << 16).reshape(-1))
     shifts = 8 * jnp.arange(3)[:, None, None]
-    planes = jnp.zeros((3, size, size))
-    for (y, weight_y), (x, weight_x) in itertools.product(
-        zip(*taps_y, strict=True), zip(*taps_x, strict=True)
-    ):
-        pixels = _barrier(_take(packed, 0, y * width + x))
-        planes += (weight_y * weight_x)[None] * (pixels[None] >> shifts & 255)
+
+    def add_row(planes: jax.Array, tap: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        y, weight_y = tap
+        for x, weight_x in zip(*taps_x, strict=True):
+            pixels = _barrier(_take(packed, 0, y * width + x))
+            planes += (weight_y * weight_x)[None] * (pixels[None] >> shifts & 255)
+        return planes, None
+
+    # Unrolled, the gathers of all rows would be in memory at once.
+    planes, _ = jax.lax.scan(add_row, jnp.zeros((3, size, size)), taps_y)
     return _barrier(_barrier(planes * _inside(points, window)[None]).transpose(1, 2, 0))
 
 

@@ -153,6 +153,14 @@ def test_an_unturned_rotation_is_antialiased_like_any_crop():
     np.testing.assert_allclose(turned, resampling.resample(canvas, window, 28), atol=0.01)
 
 
+def test_rotating_a_long_photo_does_not_hold_all_its_gathers_at_once():
+    canvas, size = jnp.zeros((64, 256, 3), jnp.uint8), 32
+    window = geometry.Window(*jnp.float32([[0, 0], [64, 256], [64, 256]]), jnp.ones(()))
+    resample = jax.jit(resampling.resample, static_argnums=2)
+    memory = resample.lower(canvas, window, size).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 16 * 16 * size**2 * 4  # The filter has 16 by 16 taps.
+
+
 def test_clamped_jitter_equals_pillows_in_some_order_and_the_order_varies():
     pixels, whole = noise(28, 28), Preprocessing(28, 1, mean=(0, 0, 0), std=(1, 1, 1))
     enhancers = {
