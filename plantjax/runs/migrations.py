@@ -1,6 +1,5 @@
 """Upgrades a format 1 run folder to the current format on reading. No file is rewritten."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,6 @@ from plantjax.data.splits.ancestry import NO_SIGNATURES
 FORMAT_1_DECODING = DecodeOptions(
     ignores_hot_pixels=False, on_black=False, to_srgb=False, reduces_faithfully=False
 )
-# Format 1's models that have hidden dense layers only with `model.hidden`.
-_CONVOLUTIONAL = re.compile(
-    r"beans_cnn|leaf_counter|leafnet|(unet_)?resnet(18|34|50)|small_cnn|xception|segnet|unet"
-)
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -27,10 +22,8 @@ def manifest(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     # Format 1 gave a score of 1 to an empty prediction for an empty mask.
     constants = {"validates_empty": True} if stored["config"]["task"] == "segment" else {}
-    optim, model = stored["config"]["optim"], stored["config"]["model"]
-    # Its Muon took only convolutions. Where that makes no difference, the run keeps the default,
-    # so that it counts as the same setting as a new one.
-    if optim["name"] == "muon" and (model["hidden"] or not _CONVOLUTIONAL.fullmatch(model["name"])):
+    optim = stored["config"]["optim"]
+    if optim["name"] == "muon":  # Format 1's took only convolutions.
         optim = optim | {"muon_dense": False}
     return stored | {
         "config": stored["config"] | {"optim": optim},

@@ -249,6 +249,8 @@ def _caveats(rows: Sequence[Row], baseline: Row, split: str, shared: bool) -> It
             f"These runs were trained in {' and '.join(sorted(precisions))}, by their hardware. "
             "Set train.precision to compare them in one."
         )
+    if len({record.manifest.format_version for row in rows for record in row.records}) > 1:
+        yield "Some runs are from an earlier plantjax, which resized their photos differently."
     if len(complete) > 1 and _has_single_seed(complete):
         yield "With one seed, the intervals leave out the spread between seeds. Use three or more."
     if complete and (leaks := sum(bool(s.leak) for s, _ in complete[0].records[0].scored(split))):

@@ -84,14 +84,15 @@ def _predictions(records: Sequence[FinishedRun], split: str) -> Predictions:
 
 
 def _recipe(record: FinishedRun) -> dict[str, Any]:
-    """Returns the config values that affect a run's result, other than seed and fold."""
+    """Returns what affects a run's result, other than its seed and fold."""
     keys = schema.keys()
     flat = {
         key: value
         for key, value in values.flat(record.config).items()
         if key not in outcomes.REPEAT_KEYS and (key not in keys or keys[key].role != "machine")
     }
-    return flat | {"data.path": record.manifest.data["fingerprint"]}
+    manifest = record.manifest
+    return flat | {"data.path": manifest.data["fingerprint"], "format": manifest.format_version}
 
 
 def settings(paths: Sequence[str]) -> list[SettingRuns]:

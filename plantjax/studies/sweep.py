@@ -144,19 +144,22 @@ def _check(
         return EffectiveConfig(used, checked[cache_key].unused)
 
     by_setting = [_trials_of(setting, folder) for setting in settings]
-    runs = [trial.folder for trial in itertools.chain(*by_setting)]
-    if any(run.is_empty() for run in runs) and (old := next(filter(_has_old_format, runs), None)):
-        raise UserError(
-            f"An earlier plantjax began {old.name}. New trials would see other pixels, and may "
-            "have another split or length, so they could not be compared with it. "
-            "Pass another --workdir."
-        )
+    if any(trial.folder.is_empty() for trial in itertools.chain(*by_setting)):
+        _refuse_old_format(folder)
     effective = [list(map(check, trials)) for trials in by_setting]
     return [configs[0] for configs in effective]
 
 
-def _has_old_format(run: RunFolder) -> bool:
-    return run.manifest.exists() and run.read_manifest().format_version < FORMAT_VERSION
+def _refuse_old_format(folder: Path) -> None:
+    """Looks at every trial in the folder, since a later command can bring any back to the table."""
+    for run in map(RunFolder, sorted(folder.glob("*/seed*/"))):
+        if run.manifest.exists() and run.read_manifest().format_version < FORMAT_VERSION:
+            raise UserError(
+                f"An earlier plantjax began {run.name}. New trials would see other pixels, and may "
+                "have another split or length, so they could not be compared with it. "
+                f"Pass another --workdir. `plantjax compare {folder}` ranks the finished trials, "
+                "and one that has begun resumes with its own keys and its folder as --workdir."
+            )
 
 
 def _workers(

@@ -16,6 +16,7 @@ from plantjax.core import storage
 from plantjax.data import loading
 from plantjax.runs import checkpoints, migrations
 from plantjax.runs.folder import RunFolder
+from plantjax.studies import records
 from plantjax.training import experiment
 
 EXPECTED = read_json(FORMAT_1 / "expected.json")
@@ -36,6 +37,19 @@ def test_its_scores_can_be_compared(name, tmp_path, capsys):
     run_cli("compare", FORMAT_1 / name, shutil.copytree(FORMAT_1 / name, tmp_path / "copy"))
     score = next(iter(read_json(FORMAT_1 / name / "result.json")["val"].values()))
     assert f"{score:.4f}" in capsys.readouterr().out
+
+
+def test_it_is_no_repeat_of_a_run_of_today(finished, tmp_path, capsys):
+    old = shutil.copytree(finished, tmp_path / "old")
+    manifest = read_json(old / "config.json")
+    manifest["config"]["seed"] += 1
+    storage.write_json(old / "config.json", manifest)
+    assert len(records.settings([finished, old])) == 1
+
+    storage.write_json(old / "config.json", manifest | {"format_version": 1})
+    assert len(records.settings([finished, old])) == 2
+    run_cli("compare", finished, old)
+    assert "from an earlier plantjax" in capsys.readouterr().out
 
 
 def test_using_a_run_executes_nothing_from_it(tmp_path, monkeypatch):
@@ -101,16 +115,6 @@ def test_its_muon_resumes_for_the_convolutions_alone(tmp_path, capsys):
         assert result[key] == pytest.approx(released[key], rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("name", "hidden", "takes_dense"),
-    [("leafnet", [], True), ("leafnet", [8], False), ("alexnet", [], False), ("own", [], False)],
-)
-def test_its_muon_differs_from_todays_only_with_dense_layers(name, hidden, takes_dense):
-    stored = read_json(FORMAT_1 / "unfinished/muon_run/config.json")
-    stored["config"]["model"] |= {"name": name, "hidden": hidden}
-    assert migrations.manifest(stored)["config"]["optim"].get("muon_dense", True) == takes_dense
-
-
 def test_copies_of_its_training_photos_are_found_while_those_are_in_place(
     leaves, finished, tmp_path
 ):
@@ -124,12 +128,13 @@ def test_copies_of_its_training_photos_are_found_while_those_are_in_place(
     assert len(plantjax.load(run).score(tmp_path / "again").samples) == 24
 
 
-def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys):
+@pytest.mark.parametrize("trials", [("--seeds", 2), ("--sweep", "seed=2,3")])
+def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys, trials):
     root = FORMAT_1 / "unfinished"
     shutil.copytree(root / "run", tmp_path / "unchanged/seed0")
     storage.write_json(tmp_path / "sweep.json", {"settings": []})
     keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
-    command = "--config", root / "config.py", *keys, "--workdir", tmp_path, "--seeds", 2
+    command = "--config", root / "config.py", *keys, "--workdir", tmp_path, *trials
     assert "another split or length" in refusal(capsys, command)
 
 
