@@ -4,7 +4,8 @@
     python launch.py explain RUN --split test --out maps
 
 Add --config.model.freeze=backbone to train only the head. Published result: 98.96% test accuracy.
-Our results are in docs/recipes.md.
+Ours: all 50 test photos on a stand-in, PlantVillage's scab and healthy apple leaves
+(data.image_size=256, train.epochs=25); see docs/recipes.md.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,8 @@
     python launch.py --config configs/classify.py --config.data.path=DIR [--config.train.effort=4]
 
 It fits a linear head in closed form on features from the early stages of a pretrained ResNet. With
-enough photos or train.effort, it then fine-tunes. docs/best-recipes.md has its results.
+enough photos or train.effort, it then fine-tunes. Its test accuracy is 96.1% on iBean and 95.2% on
+a PlantVillage subset; see docs/best-recipes.md.
 """
 
 from typing import Any

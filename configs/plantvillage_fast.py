@@ -3,8 +3,9 @@
     python launch.py --config configs/plantvillage_fast.py [--config.data.path=DIR]
 
 Without data.path, it downloads the photos.
-On 27 classes split by leaf, its test accuracy is 98.3% as a mean over three splits, and 97.6% with
-train.effort=0.4. docs/best-recipes.md has the details, and settings for a GPU.
+On 27 classes split by leaf, as a mean over three splits, its test accuracy is 98.3% and its macro
+F1 0.982, in 12 minutes on two AVX2 cores. With train.effort=0.4 they are 97.6% and 0.975, in 5.
+docs/best-recipes.md has the details, and settings for a GPU.
 """
 
 from typing import Any

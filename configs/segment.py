@@ -2,7 +2,8 @@
 
     python launch.py --config configs/segment.py --config.data.path=DIR
 
-For thin stems or small plants, raise data.image_size. docs/best-recipes.md has its results.
+For thin stems or small plants, raise data.image_size. Its test IoU is 0.969 on apple leaves; see
+docs/best-recipes.md.
 """
 
 from ml_collections import ConfigDict
