@@ -108,6 +108,11 @@ def compare(
     for name, folders, values in settings:
         ended = {folder: outcomes.read(folder) for folder in folders}
         finished = [FinishedRun(f) for f in folders if ended[f].status == "finished"]
+        if len({record.manifest.format_version for record in finished}) > 1:
+            raise UserError(
+                f"Some runs of the setting {name} are from an earlier plantjax, so they are not "
+                "repeats of the others. Pass the runs' own folders to `compare`."
+            )
         statuses = collections.Counter[str](status for status, _ in ended.values())
         rows.append(Row(name, values, statuses, finished))
         notes += dict.fromkeys(

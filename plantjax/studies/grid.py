@@ -15,6 +15,7 @@ from plantjax.config.schema import Config
 from plantjax.core.errors import UserError, suggestion
 
 UNCHANGED = "unchanged"
+TRIAL_FOLDERS = "*/seed*/"  # A glob for every `Trial.folder`.
 _MAX_TRIALS = 10_000
 
 

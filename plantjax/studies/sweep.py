@@ -144,7 +144,7 @@ def _check(
         return EffectiveConfig(used, checked[cache_key].unused)
 
     by_setting = [_trials_of(setting, folder) for setting in settings]
-    if any(trial.folder.is_empty() for trial in itertools.chain(*by_setting)):
+    if not all(trial.folder.manifest.exists() for trial in itertools.chain(*by_setting)):
         _refuse_old_format(folder)
     effective = [list(map(check, trials)) for trials in by_setting]
     return [configs[0] for configs in effective]
@@ -152,13 +152,14 @@ def _check(
 
 def _refuse_old_format(folder: Path) -> None:
     """Looks at every trial in the folder, since a later command can bring any back to the table."""
-    for run in map(RunFolder, sorted(folder.glob("*/seed*/"))):
+    trials = [RunFolder(path) for path in sorted(folder.glob(grid.TRIAL_FOLDERS))]
+    for run in (*trials, *(trial.segmenter() for trial in trials)):
         if run.manifest.exists() and run.read_manifest().format_version < FORMAT_VERSION:
             raise UserError(
                 f"An earlier plantjax began {run.name}. New trials would see other pixels, and may "
                 "have another split or length, so they could not be compared with it. "
-                f"Pass another --workdir. `plantjax compare {folder}` ranks the finished trials, "
-                "and one that has begun resumes with its own keys and its folder as --workdir."
+                "Pass another --workdir. To finish an old trial, train its setting alone, with its "
+                "folder as --workdir. To rank finished trials, pass their folders to `compare`."
             )
 
 

@@ -16,7 +16,7 @@ from plantjax.core import storage
 from plantjax.data import loading
 from plantjax.runs import checkpoints, migrations
 from plantjax.runs.folder import RunFolder
-from plantjax.studies import records
+from plantjax.studies import outcomes, records
 from plantjax.training import experiment
 
 EXPECTED = read_json(FORMAT_1 / "expected.json")
@@ -50,6 +50,10 @@ def test_it_is_no_repeat_of_a_run_of_today(finished, tmp_path, capsys):
     assert len(records.settings([finished, old])) == 2
     run_cli("compare", finished, old)
     assert "from an earlier plantjax" in capsys.readouterr().out
+
+    trials = [RunFolder(shutil.copytree(finished, tmp_path / "new")), RunFolder(old)]
+    outcomes.write_listing(tmp_path, [outcomes.SettingRuns("mixed", trials, {})])
+    assert "not repeats" in refusal(capsys, ["compare", tmp_path])
 
 
 def test_using_a_run_executes_nothing_from_it(tmp_path, monkeypatch):
@@ -135,6 +139,14 @@ def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys, tria
     storage.write_json(tmp_path / "sweep.json", {"settings": []})
     keys = f"--config.data.path={root / 'data'}", "--config.train.epochs=2"
     command = "--config", root / "config.py", *keys, "--workdir", tmp_path, *trials
+    assert "another split or length" in refusal(capsys, command)
+
+
+def test_its_sweep_starts_no_counter_after_an_old_segmenter(rosettes, tmp_path, capsys):
+    shutil.copytree(FORMAT_1 / "count/segmenter", tmp_path / "unchanged/seed0/segmenter")
+    storage.write_json(tmp_path / "sweep.json", {"settings": []})
+    keys = f"--config.data.path={rosettes}", "--config.model.segmenter=demo_segment"
+    command = "--config", "demo_count", *keys, "--workdir", tmp_path, "--seeds", 1
     assert "another split or length" in refusal(capsys, command)
 
 
