@@ -58,7 +58,7 @@ def test_agreeing_on_four_plants_does_not_show_that_two_models_are_equal():
     assert intervals.difference([perfect], [perfect], RATE).interval[1] > 0.5
 
 
-def test_macro_f1_is_resampled_as_scikit_learn_would_score_it():
+def test_macro_f1_is_resampled_as_by_scikit_learn_where_no_class_loses_its_only_group():
     rng = np.random.default_rng(0)
     truth, labels = rng.choice(list("abcd"), (2, 30), p=[0.5, 0.3, 0.15, 0.05])
     rows = [{"truth": t, "label": label} for t, label in zip(truth, labels, strict=True)]
@@ -66,6 +66,14 @@ def test_macro_f1_is_resampled_as_scikit_learn_would_score_it():
     found = scoring.jackknife(TASKS["classify"]("abcd"), rows, groups)["macro_f1"]
     rests = [f1_score(truth[groups != g], labels[groups != g], average="macro") for g in range(10)]
     assert found.left_out == pytest.approx(rests)
+
+
+def test_macro_f1_counts_a_class_that_is_only_predicted_but_not_one_that_is_left_out():
+    rows = [{"truth": t, "label": label} for t, label in zip("aaaab", "aabcb", strict=True)]
+    found = scoring.jackknife(TASKS["classify"]("abc"), rows, np.array([0, 1, 1, 2, 3]))["macro_f1"]
+    assert found.value == pytest.approx(np.mean([2 / 3, 2 / 3, 0]))
+    f1_by_class = [1 / 2, 2 / 3, 0], [2 / 3, 1, 0], [4 / 5, 2 / 3], [2 / 3, 0]
+    assert found.left_out == pytest.approx(list(map(np.mean, f1_by_class)))
 
 
 def test_a_class_of_one_leaf_keeps_macro_f1s_interval_narrow_and_true():
