@@ -4,7 +4,7 @@
     python launch.py explain RUN --split test --out maps
 
 Add --config.model.freeze=backbone to train only the head. Published result: 98.96% test accuracy.
-Ours: all 50 test photos on a stand-in, PlantVillage's scab and healthy apple leaves
+Ours: 100% of 50 test photos on a stand-in, PlantVillage's scab and healthy apple leaves
 (data.image_size=256, train.epochs=25); see docs/recipes.md.
 """
 

@@ -4,7 +4,7 @@
 
 It fits a linear head in closed form on features from the early stages of a pretrained ResNet. With
 enough photos or train.effort, it then fine-tunes. Its test accuracy is 96.1% on iBean and 95.2% on
-a PlantVillage subset; see docs/best-recipes.md.
+a PlantVillage subset, where 11 of the 861 test photos leak; see docs/best-recipes.md.
 """
 
 from typing import Any

@@ -3,8 +3,8 @@
     python launch.py --config configs/eden_xception.py --config.data.folders=TOMATO,NIGHTSHADE
 
 data.path works too. There is no augmentation, so the backbone's features are computed only once.
-Published result: micro-F1 1.0, which equals accuracy. Ours: all 48 test photos on a stand-in, two
-DeepWeeds species (model.name=resnet34); see docs/recipes.md.
+Published result: micro-F1 1.0, which equals accuracy. Ours: 100% of 48 test photos on a stand-in,
+two DeepWeeds species (model.name=resnet34); see docs/recipes.md.
 """
 
 from ml_collections import ConfigDict
