@@ -2,7 +2,7 @@
 
     python launch.py --config configs/count.py --config.data.path=DIR
 
-Its test MSE is 0.467 on an unseen KOMATSUNA plant; see docs/best-recipes.md.
+Its test MSE is 0.50 on an unseen KOMATSUNA plant; see docs/best-recipes.md.
 """
 
 from ml_collections import ConfigDict
