@@ -62,7 +62,9 @@ def assert_equal_to_stock(operation, devices, tolerance, *arguments, kernels=CPU
         ((15, 14), 32, 3, 2, 1, "direct"),
         ((15, 14), 32, 1, 2, 0, "product"),
         ((10, 11), 1, 2, 3, 0, "direct"),
-        ((2, 3), 32, 3, 1, 1, "direct"),
+        ((2, 3), 32, 3, 1, 1, "product"),
+        ((4, 3), 32, 3, 2, 1, "product"),
+        ((3, 3), 32, 3, 1, 1, "direct"),
         ((9, 9), 32, 3, 1, 1, "winograd"),
     ],
 )

@@ -12,6 +12,7 @@ from plantjax.models.kernels.windows import (
     pad_to,
     shift,
     space_to_depth,
+    taps,
 )
 from plantjax.models.kernels.winograd import FilterHook
 
@@ -28,10 +29,6 @@ def fastest(
     size = [(length + 2 * pad - side) // stride + 1 for length in x.shape[1:3]]
     if x.dtype == jnp.float16:  # Winograd's transforms could overflow.
         return stock.convolve(x, kernel, stride, pad)
-    if side == 1 and not pad:
-        pixels = barrier(barrier(x[:, ::stride, ::stride]).reshape(-1, channels))
-        products = barrier(dense.multiply(pixels, kernel[0, 0]))
-        return barrier(products.reshape(len(x), *size, filters))
     folded_side = math.ceil(side / stride)
     if (
         3 <= folded_side <= winograd.LARGEST_KERNEL
@@ -48,11 +45,25 @@ def fastest(
         and len(x) * math.prod(size) >= 4 * _MIN_OUTPUT_PIXELS
     ):
         return _polyphase(x, kernel, pad, size, hook)
+    # On maps smaller than the kernel, XLA's own convolution or its gradient is up to 80x slower.
+    if side == 1 or math.prod(size) < side**2:
+        return _im2col(x, kernel, stride, pad)
     # The barriers keep it out of a neighbouring reduction's fusion, where it would run slowly.
     return barrier(stock.convolve(barrier(x), kernel, stride, pad))
 
 
 convolve = jax.jit(fastest, static_argnums=(2, 3))  # Traced once for all layers of one shape.
+
+
+def _im2col(x: jax.Array, kernel: jax.Array, stride: int, pad: int) -> jax.Array:
+    """One matrix product, with a row for each window."""
+    x = pad_to(x, pad, [length + 2 * pad for length in x.shape[1:3]]) if pad else x
+    rows = taps(x, 1, len(kernel), stride)
+    pixels = [pixel for row in rows for pixel in taps(row, 2, len(kernel), stride)]
+    windows = barrier(jnp.concatenate(pixels, axis=3))
+    flat = barrier(jax.lax.collapse(windows, 0, 3))
+    products = barrier(dense.multiply(flat, jax.lax.collapse(kernel, 0, 3)))
+    return barrier(products.reshape(*windows.shape[:3], -1))
 
 
 def _polyphase(
