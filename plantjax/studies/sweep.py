@@ -24,6 +24,7 @@ from plantjax.studies import comparison, grid, outcomes, pruning, summary, worke
 from plantjax.studies.comparison import Comparison
 from plantjax.studies.outcomes import Outcome, SettingRuns
 from plantjax.studies.worker import Worker
+from plantjax.training import segmenter_stage
 from plantjax.training.unused_keys import EffectiveConfig
 
 _HYPERPARAMETERS = ("seed", "optim.learning_rate", "optim.weight_decay")
@@ -144,16 +145,22 @@ def _check(
         return EffectiveConfig(used, checked[cache_key].unused)
 
     by_setting = [_trials_of(setting, folder) for setting in settings]
-    if not all(trial.folder.manifest.exists() for trial in itertools.chain(*by_setting)):
-        _refuse_old_format(folder)
+    _refuse_new_trials_beside_old(folder, list(itertools.chain(*by_setting)))
     effective = [list(map(check, trials)) for trials in by_setting]
     return [configs[0] for configs in effective]
 
 
-def _refuse_old_format(folder: Path) -> None:
+def _refuse_new_trials_beside_old(folder: Path, trials: Sequence[_Trial]) -> None:
     """Looks at every trial in the folder, since a later command can bring any back to the table."""
-    trials = [RunFolder(path) for path in sorted(folder.glob(grid.TRIAL_FOLDERS))]
-    for run in (*trials, *(trial.segmenter() for trial in trials)):
+    if all(trial.folder.manifest.exists() for trial in trials):
+        return
+    # A segmenter that is given as a run is the same for all seeds, so its format does not matter.
+    segmenters = [
+        trial.folder.segmenter()
+        for trial in trials
+        if segmenter_stage.names_config(trial.config.model.segmenter)
+    ]
+    for run in (*map(RunFolder, sorted(folder.glob(grid.TRIAL_FOLDERS))), *segmenters):
         if run.manifest.exists() and run.read_manifest().format_version < FORMAT_VERSION:
             raise UserError(
                 f"An earlier plantjax began {run.name}. New trials would see other pixels, and may "

@@ -142,12 +142,16 @@ def test_its_sweep_takes_no_trials_that_would_not_compare(tmp_path, capsys, tria
     assert "another split or length" in refusal(capsys, command)
 
 
-def test_its_sweep_starts_no_counter_after_an_old_segmenter(rosettes, tmp_path, capsys):
-    shutil.copytree(FORMAT_1 / "count/segmenter", tmp_path / "unchanged/seed0/segmenter")
+def test_a_sweep_may_be_given_its_segmenter_but_not_have_trained_it(rosettes, tmp_path, capsys):
+    old = FORMAT_1 / "count/segmenter"
+    shutil.copytree(old, tmp_path / "unchanged/seed0/segmenter")
     storage.write_json(tmp_path / "sweep.json", {"settings": []})
-    keys = f"--config.data.path={rosettes}", "--config.model.segmenter=demo_segment"
-    command = "--config", "demo_count", *keys, "--workdir", tmp_path, "--seeds", 1
-    assert "another split or length" in refusal(capsys, command)
+    command = "--config=demo_count", f"--config.data.path={rosettes}", f"--workdir={tmp_path}"
+    command += "--seeds=1", "--shard=1/2"  # This shard has no trial to train.
+    trained = *command, "--config.model.segmenter=demo_segment"
+    assert "another split or length" in refusal(capsys, trained)
+    run_cli(*command, f"--config.model.segmenter={old}")
+    assert "1 trials of 1 settings" in capsys.readouterr().out
 
 
 def test_it_keeps_its_decoding_if_stopped_before_its_split(tmp_path):
