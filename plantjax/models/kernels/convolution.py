@@ -45,7 +45,7 @@ def fastest(
         and len(x) * math.prod(size) >= 4 * _MIN_OUTPUT_PIXELS
     ):
         return _polyphase(x, kernel, pad, size, hook)
-    # On maps smaller than the kernel, XLA's own convolution or its gradient is up to 80x slower.
+    # With fewer output pixels than the kernel has, XLA's own convolution is up to 30x slower.
     if side == 1 or math.prod(size) < side**2:
         return _im2col(x, kernel, stride, pad)
     # The barriers keep it out of a neighbouring reduction's fusion, where it would run slowly.
